@@ -1,0 +1,124 @@
+"""The wire format, and the only module that knows it: a header frame and a body frame."""
+
+import os
+import re
+from typing import Any, Literal, TypedDict, cast
+
+import msgpack
+
+from orchestrator_bus.errors import Code, OrchestratorError
+
+PROTOCOL = 1
+MAX_MESSAGE_BYTES = 32 * 2**20
+
+Frames = tuple[bytes, bytes]
+
+
+class Header(TypedDict, total=False):
+    v: int
+    kind: Literal["request", "reply", "error", "notice"]
+    tag: int  # Pairs a reply with its request on one connection. Without it, nothing replies.
+    op: str
+    to: str  # The worker that a request is for.
+    id: str  # The request id, which stays the same across retries.
+    deadline: float  # Seconds since the epoch. A request that is past it is not begun.
+    key: str  # The idempotency key.
+    reason_code: str
+    reason: str
+    token: str  # A step's credential, which its worker exchanges for `run`.
+    run: list[str]  # Run id and project; believed only from a worker.
+    caller: list[Any]  # Stamped by the broker.
+
+
+_TYPES: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(("kind", "op", "to", "id", "key", "reason_code", "reason", "token"), str),
+    "tag": int,
+    "deadline": (int, float),
+    "run": list,
+}
+_TEXT_RULES = {
+    "id": (r"[A-Za-z0-9_.:-]{1,128}", "a request id is 1 to 128 of A-Z a-z 0-9 - _ . :"),
+    "key": (r"[^\0]{1,128}", "an idempotency key is 1 to 128 characters"),
+    "reason_code": (r"[^\0]{1,64}", "a reason code is 1 to 64 characters"),
+    "reason": (r"[^\0]{1,500}", "a reason is 1 to 500 characters"),
+}
+
+
+def new_request_id() -> str:
+    digits = os.urandom(16).hex()  # The uuid module would add to every command's start-up.
+    return f"req-{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
+
+
+def pack(value: object) -> bytes:
+    """Encode plain data and dataclasses."""
+    return msgpack.packb(value, default=vars)
+
+
+def unpack(data: bytes) -> Any:
+    return msgpack.unpackb(data)
+
+
+def encode(header: Header, body: object) -> Frames:
+    try:
+        frames = seal(header), pack(body)
+    except UnicodeEncodeError as error:
+        raise OrchestratorError(
+            Code.INVALID_ARGUMENT,
+            f"{error.object[:80]!a} is not valid UTF-8",
+            "Convert the text, or rename the file, to UTF-8.",
+        ) from None
+    except OverflowError:
+        raise OrchestratorError(
+            Code.INVALID_ARGUMENT, "a number is too large", "Use one that fits in 64 bits."
+        ) from None
+    # ZeroMQ answers an oversized frame only by disconnecting, so the sender has to say it.
+    if len(frames[1]) > MAX_MESSAGE_BYTES:
+        raise OrchestratorError(
+            Code.RESOURCE_EXHAUSTED,
+            f"the message is larger than the bus limit of {MAX_MESSAGE_BYTES >> 20} MiB",
+            "Send or ask for less at once.",
+        )
+    return frames
+
+
+def seal(header: Header) -> bytes:
+    header["v"] = PROTOCOL
+    return msgpack.packb(header)
+
+
+def encode_error(request: Header, error: OrchestratorError) -> Frames:
+    error.request_id = error.request_id or request.get("id")
+    return encode({"kind": "error", "tag": request.get("tag", 0)}, error.to_wire())
+
+
+def decode_reply(header: Header, body: bytes) -> Any:
+    """Return a reply's body, or raise the error that it carries."""
+    if header["kind"] == "error":
+        raise OrchestratorError.from_wire(unpack(body))
+    return unpack(body)
+
+
+def read_header(frame: bytes) -> Header:
+    """Decode a header from a sender that may have written anything."""
+    try:
+        header = unpack(frame)
+    except (ValueError, msgpack.UnpackException):
+        header = None
+    if not isinstance(header, dict) or not all(
+        isinstance(value, _TYPES.get(name, object)) for name, value in header.items()
+    ):
+        raise OrchestratorError(Code.PROTOCOL_ERROR, "the message has no valid header")
+    return cast(Header, header)
+
+
+def check_request(header: Header) -> None:
+    if header.get("v") != PROTOCOL:
+        raise OrchestratorError(
+            Code.PROTOCOL_ERROR,
+            f"the sender speaks protocol {header.get('v')!r:.20} and the broker speaks {PROTOCOL}",
+            "Install the same version of Agent Orchestrator on both sides.",
+        )
+    for name in _TEXT_RULES.keys() & header.keys():
+        pattern, rule = _TEXT_RULES[name]
+        if not re.fullmatch(pattern, str(header.get(name))):
+            raise OrchestratorError(Code.INVALID_ARGUMENT, rule)

@@ -1,0 +1,241 @@
+"""Tasks: making them, steering them and reading what they did.
+
+A `task` field takes an id or any unique prefix of one.
+"""
+
+from dataclasses import field
+from typing import Any, Literal, TypedDict
+
+from orchestrator_bus.access import Access
+from orchestrator_bus.operation import Operation, Page
+
+TaskStatus = Literal["created", "pending", "running", "paused", "completed", "failed", "cancelled"]
+
+
+class TaskSummary(TypedDict):
+    id: str
+    name: str
+    status: TaskStatus
+    goal: str
+    project_id: str
+    workspace_id: str
+    workflow_id: str
+    total_items: int
+    finished_items: int
+    failed_items: int
+    parent_task_id: str | None
+    spawn_reason: str | None
+    spawn_depth: int
+    waiting_for: str | None
+    reason: str | None  # Why it failed or is paused.
+    created_at: str
+    updated_at: str
+
+
+class ItemInfo(TypedDict):
+    id: str
+    task_id: str
+    order_no: int
+    label: str
+    qa_file_path: str
+    status: str
+    ticket_files: list[str]
+    fix_required: bool
+    fixed: bool
+    last_error: str | None
+    started_at: str | None
+    completed_at: str | None
+    updated_at: str
+
+
+class RunInfo(TypedDict):
+    id: str
+    task_item_id: str
+    phase: str
+    command: str
+    cwd: str
+    workspace_id: str
+    agent_id: str
+    worker: str
+    attempt: int
+    exit_code: int | None
+    stdout_path: str | None  # None when the output is in the database, or there was none.
+    stderr_path: str | None
+    started_at: str
+    ended_at: str | None
+    interrupted: bool
+
+
+class EventInfo(TypedDict):
+    id: int
+    task_id: str
+    task_item_id: str | None
+    event_type: str
+    payload: dict[str, Any]
+    created_at: str
+
+
+class StepProgress(TypedDict):
+    phase: str
+    completed: int
+    running: int
+
+
+class AgentState(TypedDict):
+    name: str
+    enabled: bool
+    in_flight_items: int
+    capabilities: list[str]
+
+
+class TaskDetails(TypedDict):
+    task: TaskSummary
+    step_progress: list[StepProgress]
+    items: list[ItemInfo]
+    runs: list[RunInfo]
+    events: list[EventInfo]
+    agent_states: list[AgentState]
+    graph_debug: list[Any]
+    truncated: list[str]  # The lists above that hold only their newest entries.
+
+
+class TaskChange(TypedDict):
+    task_id: str
+    status: TaskStatus
+    message: str
+    request_id: str
+
+
+class TaskPage(Page):
+    tasks: list[TaskSummary]
+
+
+class ItemPage(Page):
+    items: list[ItemInfo]
+
+
+class EventPage(Page):
+    events: list[EventInfo]
+
+
+class LogEntry(TypedDict):
+    id: int  # Events and log entries are numbered together, in the order they were stored.
+    run_id: str
+    step: str
+    item: str | None  # The item's path, for an item-scoped step.
+    stream: Literal["stdout", "stderr"]
+    time: float
+    data: bytes
+
+
+class RunningStep(TypedDict):
+    run_id: str
+    step: str
+    item: str | None
+    agent: str | None
+    elapsed_secs: float
+
+
+class FollowPage(Page):
+    task: TaskSummary
+    running: list[RunningStep]
+    events: list[EventInfo]
+    logs: list[LogEntry]
+
+
+class CreateTask(
+    Operation[TaskChange], name="task.create", access=Access.OPERATOR, target="task", for_runs=True
+):
+    """Create a task from a workflow, or a one-step task from a template, and queue it."""
+
+    project: str | None = None
+    workspace: str | None = None
+    workflow: str | None = None
+    name: str | None = field(default=None, metadata={"pattern": r"^[^\x00]*$", "max_length": 1000})
+    goal: str | None = field(default=None, metadata={"pattern": r"^[^\x00]*$"})
+    target_files: list[str] = field(default_factory=list)
+    steps: list[str] = field(default_factory=list)  # Empty means all.
+    variables: dict[str, str] = field(default_factory=dict)
+    template: str | None = None
+    capability: str | None = None  # With `template`; defaults to the template's name.
+    profile: str | None = None  # With `template`.
+    start: bool = True
+
+
+class StartTask(
+    Operation[TaskChange], name="task.start", access=Access.OPERATOR, target="task", for_runs=True
+):
+    """Queue a created, paused or failed task."""
+
+    task: str | None = None  # None means the newest that can be started.
+
+
+class ResumeTask(Operation[TaskChange], name="task.resume", access=Access.OPERATOR, target="task"):
+    """Continue a paused task, or run the failing items of a failed one again."""
+
+    task: str
+    reset_blocked: bool = False
+
+
+class PauseTask(Operation[TaskChange], name="task.pause", access=Access.OPERATOR, target="task"):
+    """Stop a task's running steps and keep its place."""
+
+    task: str
+
+
+class CancelTask(Operation[TaskChange], name="task.cancel", access=Access.OPERATOR, target="task"):
+    """End a task for good."""
+
+    task: str
+
+
+class DeleteTask(Operation[TaskChange], name="task.delete", access=Access.OPERATOR, target="task"):
+    """Stop a task and remove its items, runs, events, logs and spill files."""
+
+    task: str
+
+
+class ListTasks(Operation[TaskPage], name="task.list", access=Access.READ_ONLY, for_runs=True):
+    """List tasks, newest first."""
+
+    project: str | None = None  # None means all.
+    status: TaskStatus | None = None
+    limit: int = field(default=100, metadata={"ge": 1, "le": 1000})
+    cursor: int = 0
+
+
+class GetTask(Operation[TaskDetails], name="task.info", access=Access.READ_ONLY, for_runs=True):
+    """Read a task with its newest 1,000 items, runs and events."""
+
+    task: str
+
+
+class ListItems(Operation[ItemPage], name="task.items", access=Access.READ_ONLY, for_runs=True):
+    """List a task's items in order."""
+
+    task: str
+    status: str | None = None
+    limit: int = field(default=1000, metadata={"ge": 1, "le": 1000})
+    cursor: int = 0
+
+
+class ListEvents(Operation[EventPage], name="event.list", access=Access.READ_ONLY, for_runs=True):
+    """List a task's events, newest first."""
+
+    task: str
+    type_prefix: str = ""
+    limit: int = field(default=50, metadata={"ge": 1, "le": 1000})
+    cursor: int = 0
+
+
+class FollowTask(Operation[FollowPage], name="task.follow", access=Access.READ_ONLY, for_runs=True):
+    """Read a task's output and events in order, until it ends or pauses."""
+
+    task: str
+    logs: bool = True
+    events: bool = True
+    # With cursor 0: begin this many lines before the end of the output, not at its start.
+    tail: int | None = field(default=None, metadata={"ge": 0})
+    # How long to wait for news before an empty page. With 0, stop at what is stored now.
+    wait_secs: float = field(default=10, metadata={"ge": 0, "le": 30})
+    cursor: int = 0

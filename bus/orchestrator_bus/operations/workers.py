@@ -1,0 +1,213 @@
+"""What the scheduler and its workers say to each other.
+
+`Orders` and `Report` go one way and may be lost. A heartbeat repairs that: it lists every run
+that the worker holds and repeats every result that is not yet stored, and the scheduler answers
+with whatever the worker lacks.
+"""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Literal, TypedDict
+
+from orchestrator_bus.access import Access
+from orchestrator_bus.operation import Operation
+
+MAX_ITEMS = 100_000
+
+Stream = Literal["stdout", "stderr"]
+Delivery = Literal["arg", "stdin", "file", "env"]
+Ending = Literal[
+    "exited",  # By itself, or because it could not start.
+    "timed_out",
+    "stalled",
+    "interrupted",  # On the scheduler's order, or handed back before it began.
+    "lost",  # With its worker or slot, perhaps half done.
+]
+
+
+class Exit(IntEnum):
+    """The exit codes that no process can give."""
+
+    SIGNALLED = -1
+    NOT_STARTED = -2
+    PREHOOK_ERROR = -3
+    TIMED_OUT = -4
+    INTERRUPTED = -5
+    INVALID_OUTPUT = -6
+    STALLED = -7
+    NO_AGENT = -8
+
+
+@dataclass
+class Runner:
+    shell: str
+    shell_arg: str
+    env_allowlist: list[str] | None  # None passes on the worker's whole environment.
+    redaction_patterns: list[str]
+
+
+@dataclass
+class Spill:
+    """A variable that may be too long to inline, and so has a file."""
+
+    value: str | None  # None for `diff`, which the worker computes.
+    file: str  # Relative to the artifacts directory.
+
+
+@dataclass
+class Extraction:
+    variable: str
+    stream: Stream
+    json_path: str
+
+
+@dataclass
+class AgentCall:
+    prompt: str  # A template.
+    delivery: Delivery
+    env: dict[str, str]
+    directory: str  # Relative to the workspace.
+    needs_json: bool
+
+
+@dataclass
+class Assignment:
+    run: str  # One attempt at one step.
+    task: str
+    project: str
+    work_dir: str
+    artifacts_dir: str
+    command: str  # A template.
+    variables: dict[str, str]  # Only those that the templates name.
+    spills: dict[str, Spill]
+    agent: AgentCall | None
+    role: str | None
+    keeps_output: bool  # Whether anything can read it as a variable.
+    extractions: list[Extraction]
+    runner: Runner
+    timeout_secs: int
+    stall_timeout_secs: int
+
+
+@dataclass
+class Output:
+    """What later steps can read of a run."""
+
+    stdout: str = ""
+    stderr: str = ""
+    result: str | None = None  # None when it is all of stdout.
+    extracted: dict[str, str] = field(default_factory=dict)
+    build_errors: str | None = None  # JSON arrays, from steps in the build and test roles.
+    test_failures: str | None = None
+
+
+@dataclass
+class Findings:
+    """What a run's output says about its work."""
+
+    confidence: float = 1.0
+    quality_score: float = 1.0
+    artifact_kinds: list[str] = field(default_factory=list)
+    build_errors: int = 0
+    test_failures: int = 0
+    invalid: str | None = None  # Why the output cannot be accepted.
+
+
+@dataclass
+class Chunk:
+    stream: Stream
+    offset: int
+    time: float
+    data: bytes
+
+
+@dataclass
+class Result:
+    run: str
+    ending: Ending
+    exit_code: int
+    error: str | None = None
+    command: str | None = None  # As rendered, for people to read.
+    pid: int | None = None
+    duration_ms: int = 0
+    timeout_secs: int | None = None  # The limit that it ran into.
+    output: Output = field(default_factory=Output)
+    findings: Findings = field(default_factory=Findings)
+    log: list[Chunk] = field(default_factory=list)  # The whole log, if it was short and quick.
+
+
+@dataclass
+class Progress:
+    run: str
+    pid: int
+    elapsed_secs: float
+    stdout_bytes: int
+    stderr_bytes: int
+    command: str | None = None  # In the first report only.
+
+
+@dataclass
+class Heartbeat:
+    slots: int  # 0 while the worker drains.
+    held: list[str]
+
+
+class Report(Operation[None], name="worker.report", access=Access.WORKER):
+    """Tell the scheduler how runs are doing and how they ended."""
+
+    incarnation: str  # Differs at each start; runs of an earlier one are dead.
+    results: list[Result] = field(default_factory=list)
+    progress: list[Progress] = field(default_factory=list)
+    heartbeat: Heartbeat | None = None
+
+
+class AppendLog(Operation[None], name="worker.append_log", access=Access.WORKER):
+    """Store a run's output. The reply means that it is on disk."""
+
+    run: str
+    chunks: list[Chunk]
+
+
+class Orders(Operation[None], name="worker.orders", service="worker", access=Access.SERVICE):
+    """Tell a worker which runs to start, to kill and to forget."""
+
+    incarnation: str
+    start: list[Assignment] = field(default_factory=list)
+    kill: list[str] = field(default_factory=list)
+    stored: list[str] = field(default_factory=list)
+
+
+class PathProblem(TypedDict):
+    field: str
+    code: str
+    message: str
+    remedy: str
+
+
+class CheckWorkspace(
+    Operation[list[PathProblem]], name="workspace.check", service="worker", access=Access.SERVICE
+):
+    """Check that a workspace exists and that its inner paths stay inside it."""
+
+    work_dir: str
+    paths: list[tuple[str, str]]  # Each with the field that names it.
+
+
+class FindItems(
+    Operation[list[str]], name="workspace.find_items", service="worker", access=Access.SERVICE
+):
+    """Resolve `files`, and find the Markdown documents under `directories`."""
+
+    work_dir: str
+    files: list[str]
+    directories: list[str]
+
+
+class RemoveSpills(
+    Operation[None], name="workspace.remove_spills", service="worker", access=Access.SERVICE
+):
+    """Delete a task's spill files."""
+
+    work_dir: str
+    artifacts_dir: str
+    task: str
