@@ -1,0 +1,1 @@
+"""What the services share: manifests, expressions, templates, storage and their runtime."""

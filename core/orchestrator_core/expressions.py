@@ -1,0 +1,126 @@
+"""CEL conditions: prehooks, command rules and finalize rules."""
+
+import operator
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+import celpy
+from celpy import celtypes
+from celpy.adapter import json_to_cel
+from celpy.celparser import CELParseError
+from celpy.evaluation import CELEvalError, base_functions
+
+MAX_EXPRESSION_BYTES = 16 * 2**10
+MISSING = object()  # What a lookup returns for a name that it does not know.
+
+_MACROS = {"all", "exists", "exists_one", "filter", "map"}
+
+
+class ExpressionError(Exception):
+    """An expression does not compile, or cannot be evaluated."""
+
+
+class Expression:
+    def __init__(self, text: str) -> None:
+        if len(text.encode()) > MAX_EXPRESSION_BYTES:
+            raise ExpressionError(f"it is longer than {MAX_EXPRESSION_BYTES >> 10} KiB")
+        try:
+            tree = _environment().compile(text)
+        except CELParseError as error:
+            raise ExpressionError(f"syntax error at column {error.column}") from None
+        self.names = _free_names(tree)
+        self._program = _environment().program(tree, functions=_COMPARISONS)
+
+    def holds(self, lookup: Callable[[str], object]) -> bool:
+        """Evaluate. Binding is the slow part, so only the names in use are looked up."""
+        values: dict[str, Any] = {name: lookup(name) for name in self.names}
+        unset = sorted(name for name, value in values.items() if value is MISSING)
+        try:
+            bound = {name: json_to_cel(values[name]) for name in values if name not in unset}
+            result = self._program.evaluate(bound)
+        except Exception as error:  # cel-python lets ordinary Python errors through as well.
+            reason = str(error.args[0] if error.args else type(error).__name__)
+            if "undeclared reference" in reason:
+                # The library goes on to print every bound value.
+                reason = f"{', '.join(unset)} is not set" if unset else reason.partition(" (")[0]
+            raise ExpressionError(reason[:200]) from None
+        if not isinstance(result, bool | celtypes.BoolType):
+            raise ExpressionError(f"it gives {result!s:.40}, which is neither true nor false")
+        return bool(result)
+
+
+@lru_cache(maxsize=16_384)
+def compile_expression(text: str) -> Expression:
+    return Expression(text)
+
+
+@cache
+def _environment() -> celpy.Environment:
+    return celpy.Environment()
+
+
+def _free_names(tree: Any) -> frozenset[str]:
+    """The variables that an expression reads, without those that its macros introduce."""
+    names = set()
+    pending: list[tuple[Any, frozenset[str]]] = [(tree, frozenset())]
+    while pending:
+        node, local = pending.pop()
+        children = [child for child in node.children if not isinstance(child, str | None)]
+        if node.data == "ident" and node.children[0] not in local:
+            names.add(str(node.children[0]))
+        elif node.data == "member_dot_arg" and node.children[1] in _MACROS and len(children) == 2:
+            pending.append((children[0], local))
+            variable, *children = children[1].children
+            local |= {str(ident.children[0]) for ident in variable.find_data("ident")}
+        pending += [(child, local) for child in children]
+    return frozenset(names - base_functions.keys())
+
+
+# cel-python 0.5 raises on `x != null` when x is a number, and on an int against a double.
+
+
+def _number(value: object) -> int | float | None:
+    if isinstance(value, bool | celtypes.BoolType) or not isinstance(value, int | float):
+        return None
+    return float(value) if isinstance(value, float) else int(value)
+
+
+def _equal(left: Any, right: Any) -> bool:
+    if _number(left) is not None or _number(right) is not None:
+        return _number(left) == _number(right)
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(_equal, left, right))
+    try:
+        return bool(left == right)
+    except TypeError:
+        return False
+
+
+def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+    def ordered(left: Any, right: Any) -> bool:
+        numbers = _number(left), _number(right)
+        return compare(left, right) if None in numbers else compare(*numbers)
+
+    return ordered
+
+
+def _passing_errors(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], Any]:
+    """Errors are values in CEL, so that `false && error` is false."""
+
+    def function(left: Any, right: Any) -> Any:
+        errors = [side for side in (left, right) if isinstance(side, CELEvalError)]
+        return errors[0] if errors else celtypes.BoolType(compare(left, right))
+
+    return function
+
+
+_COMPARISONS: dict[str, Any] = {
+    "_==_": _passing_errors(_equal),
+    "_!=_": _passing_errors(lambda left, right: not _equal(left, right)),
+    "_<_": _passing_errors(_ordering(operator.lt)),
+    "_<=_": _passing_errors(_ordering(operator.le)),
+    "_>_": _passing_errors(_ordering(operator.gt)),
+    "_>=_": _passing_errors(_ordering(operator.ge)),
+    "_in_": _passing_errors(lambda value, among: any(_equal(value, each) for each in among)),
+}

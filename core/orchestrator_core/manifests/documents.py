@@ -1,0 +1,119 @@
+"""A manifest's documents, each checked as far as it can be without the stored resources."""
+
+import difflib
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator_bus.errors import Diagnostic
+from orchestrator_core.manifests.kinds import API_VERSION, KINDS, Kind, Project
+from orchestrator_core.manifests.model import Model, Name, TextMap
+from orchestrator_core.manifests.reader import Map, ParseError, read_documents
+from orchestrator_core.manifests.report import Report
+from orchestrator_core.manifests.support import UNSUPPORTED_KINDS
+
+DEFAULT_PROJECT = "default"
+
+
+class Metadata(Model):
+    name: Name
+    project: Name | None = None
+    description: str | None = None
+    labels: TextMap = {}
+    annotations: TextMap = {}
+
+
+class Envelope(Model):
+    apiVersion: str
+    kind: str
+    metadata: Metadata
+    spec: Any = None
+    # Printed by `get`, and ignored when that output is applied again.
+    generation: Any = None
+    created_at: Any = None
+    updated_at: Any = None
+
+
+@dataclass
+class Document:
+    kind: Kind
+    project: str  # Empty for a global kind.
+    metadata: Metadata
+    spec: Model
+    report: Report
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+
+def parse_manifest(data: bytes, project: str | None) -> tuple[list[Document], list[Diagnostic]]:
+    """Return the documents that have an identity, and every problem that was found."""
+    diagnostics: list[Diagnostic] = []
+    try:
+        sources = read_documents(data)
+    except ParseError as error:
+        report = Report(diagnostics, None, Map((), error.line or 0))
+        report.error("parse_error", (), str(error), error.remedy)
+        return [], diagnostics
+    documents: dict[tuple[str, str, str], Document] = {}
+    for source, line in sources:
+        if not isinstance(source, Map):
+            remedy = "A resource has `apiVersion`, `kind`, `metadata` and `spec`."
+            report = Report(diagnostics, None, Map((), line))
+            report.error("parse_error", (), "this document is not a mapping", remedy)
+        elif document := _parse(source, project, Report(diagnostics, _label(source), source)):
+            identity = (document.project, document.kind.name, document.name)
+            if documents.setdefault(identity, document) is not document:
+                message = f"is already declared on line {documents[identity].report.at.line}"
+                document.report.error("duplicate_resource", (), message, "Remove or rename one.")
+    return list(documents.values()), diagnostics
+
+
+def _parse(source: Map, project: str | None, report: Report) -> Document | None:
+    envelope = Envelope.model_validate(source, context=report)
+    kind = KINDS.get(envelope.kind)
+    if kind is None:
+        _report_kind(report, envelope.kind)
+        return None
+    if envelope.apiVersion != API_VERSION and not report.is_faulty("apiVersion"):
+        message = f"{envelope.apiVersion!r:.60} is not known"
+        report.error("invalid_api_version", "apiVersion", message, f"Use `{API_VERSION}`.")
+    spec = _parse_spec(kind, envelope.spec, report)
+    metadata = envelope.metadata
+    if spec is None or not metadata or not metadata.name:
+        return None
+    if project and metadata.project and project != metadata.project and not kind.is_global:
+        message = f"is '{metadata.project}', but --project is '{project}'"
+        report.error("project_mismatch", ("metadata", "project"), message, "Drop one of the two.")
+    owner = "" if kind.is_global else project or metadata.project or DEFAULT_PROJECT
+    return Document(kind, owner, metadata, spec, report)
+
+
+def _parse_spec(kind: Kind, spec: Any, report: Report) -> Model | None:
+    if isinstance(spec, Map):
+        return kind.model.model_validate(spec, context=report)
+    if spec is None and kind.model is Project:
+        return Project()
+    code, message = (
+        ("invalid_value", "must be a mapping") if spec else ("missing_field", "is empty")
+    )
+    report.error(code, "spec", message, f"Indent the {kind.name}'s fields under `spec:`.")
+    return None
+
+
+def _report_kind(report: Report, name: str) -> None:
+    nearest = difflib.get_close_matches(name, KINDS, n=1)
+    remedy = f"Did you mean `{nearest[0]}`?" if nearest else f"Use one of: {', '.join(KINDS)}."
+    if name in UNSUPPORTED_KINDS:
+        message = f"{name} is not supported by this version"
+        report.error("unsupported_feature", "kind", message, "Remove this document.")
+    elif not report.is_faulty("kind"):
+        report.error("unknown_kind", "kind", f"{name!r:.60} is not a known kind", remedy)
+
+
+def _label(source: Map) -> str | None:
+    kind, metadata = source.get("kind"), source.get("metadata")
+    name = metadata.get("name") if isinstance(metadata, Map) else None
+    if not isinstance(kind, str):
+        return None
+    return f"{kind.lower():.60} {name!r:.260}" if isinstance(name, str) else f"{kind.lower():.60}"

@@ -1,0 +1,86 @@
+"""The parts of the manifest dialect that this version does not act on, by model and field."""
+
+from typing import Any
+
+from orchestrator_core.manifests.report import Report
+
+UNSUPPORTED_KINDS = (
+    *("CustomResourceDefinition", "EnvStore", "SecretStore", "StoreBackendProvider"),
+    *("WorkflowStore", "Trigger", "SourceTaskBinding", "SourceTaskTemplate"),
+)
+
+UNSUPPORTED_CEL_NAMES = {"active_ticket_count", "new_ticket_count", "retest_new_ticket_count"}
+
+# Running without one of these would not do what the manifest says, so it is refused. Each field
+# lists the values that mean "off"; an empty or false value always does.
+UNSUPPORTED: dict[str, dict[str, tuple[Any, ...]]] = {
+    "Workspace": {
+        "kind": ("code_repo",),
+        "isolation": ("none",),
+        **dict.fromkeys(("self_referential", "repository", "setup", "copy_files"), ()),
+        **dict.fromkeys(("max_concurrent_tasks", "worker_selector"), ()),
+    },
+    "Agent": dict.fromkeys(("max_concurrent", "worker_selector"), ()),
+    "EnvEntry": dict.fromkeys(("fromRef", "refValue"), ()),
+    "Driver": {
+        "provider": ("shell",),
+        "transport": ("cli",),
+        **dict.fromkeys(("binary", "claude", "codex", "api", "rawArgs", "unsafeRawArgs"), ()),
+    },
+    "DriverOptions": {
+        "permissionMode": ("governed",),
+        **dict.fromkeys(("model", "maxTurns", "budgetCapUsd", "allowedTools"), ()),
+    },
+    "Workflow": {
+        "item_isolation": ({"strategy": "none"},),
+        "adaptive": ({"enabled": False},),
+        "dynamic_steps": (),
+    },
+    "Loop": {"mode": ("once",)},
+    "Safety": {
+        "checkpoint_strategy": ("none",),
+        "profile": ("standard",),
+        **dict.fromkeys(("auto_rollback", "invariants", "budget"), ()),
+    },
+    "Step": dict.fromkeys(
+        (
+            *("builtin", "chain_steps", "is_guard", "tty", "item_select_config", "approval"),
+            *("depends_on", "retry", "worker_selector"),
+        ),
+        (),
+    ),
+    "Behavior": dict.fromkeys(("post_actions", "driverRequirements"), ()),
+    "ExecutionProfile": {"mode": ("host",)},
+    "RuntimePolicy": {
+        "action_audit_mode": ("compatibility",),
+        **dict.fromkeys(("daily_budget", "notifications"), ()),
+    },
+}
+
+# These change nothing that a step does, so they are dropped with a warning.
+NO_EFFECT: dict[str, tuple[str, ...]] = {
+    "Workspace": ("health_policy", "shared_filesystem", "test_targets"),
+    "Agent": ("selection", "health_policy", "on_usage_limit"),
+    "Step": ("cost_preference",),
+    "Loop": ("agent_template", "guard", "convergence_expr"),
+    "Safety": ("inflight_wait_timeout_secs", "inflight_heartbeat_grace_secs"),
+    "RuntimePolicy": (
+        *("attention_inbox_enabled", "handoff_enabled", "mutating_resume_enabled"),
+        *("elevated_resume_enabled", "source_ingest_enabled", "session_read_enabled"),
+        *("session_control_enabled", "session_reclaim_enabled"),
+    ),
+}
+
+
+def check_support(report: Report, model: str, key: str, value: Any) -> bool:
+    """Whether a field may be read. If the tables above rule it out, that is reported."""
+    if key in NO_EFFECT.get(model, ()):
+        report.warning("no_effect", key, "has no effect", "You can remove it.")
+        return False
+    off = UNSUPPORTED.get(model, {}).get(key)
+    if off is None or not value or value in off:
+        return True
+    shown = f"{value!r:.60} " if isinstance(value, str) else ""
+    remedy = f"Use `{off[0]}`." if off and shown else "Remove it."
+    report.error("unsupported_feature", key, f"{shown}is not supported by this version", remedy)
+    return False

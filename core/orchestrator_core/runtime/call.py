@@ -1,0 +1,39 @@
+"""One request, as its handler sees it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator_bus.access import Access, Caller
+from orchestrator_bus.envelope import Header
+from orchestrator_bus.operation import Operation, require
+
+SYSTEM_PROJECT = "_system"
+
+
+@dataclass
+class Subject:
+    """What a mutation's audit record is about. A handler corrects it as it learns more."""
+
+    project: str
+    action: str
+    target_type: str
+    target_id: str | None
+
+
+class Call:
+    def __init__(self, header: Header, request: Operation[Any], request_id: str) -> None:
+        self.header = header
+        self.request = request
+        self.request_id = request_id
+        self.caller = Caller(*header["caller"])
+        declaration = request.declaration
+        self.subject = Subject(
+            project=getattr(request, "project", None) or self.caller.project or SYSTEM_PROJECT,
+            action=declaration.name,
+            target_type=declaration.target or "",
+            target_id=getattr(request, declaration.target or "", None),
+        )
+
+    def require(self, access: Access, action: str) -> None:
+        """Ask for more than the declaration does, because of what this request holds."""
+        require(self.caller, access, action)

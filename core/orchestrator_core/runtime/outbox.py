@@ -1,0 +1,217 @@
+"""Audit records and safe retry.
+
+A mutation's record is written in the transaction of its effect, so neither exists without the
+other. The same row holds the reply, which is what a repeat of the request is given. auditd
+copies the rows by cursor, so a mutation never waits for it.
+"""
+
+import hashlib
+import json
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import structlog
+from sqlalchemy import Column, Connection, LargeBinary, MetaData, Table, Text, select
+
+from orchestrator_bus import envelope
+from orchestrator_bus.errors import Code, OrchestratorError
+from orchestrator_bus.operations.audit import AuditRecord, AuditStatus, OutboxPage
+from orchestrator_core.runtime.call import Call
+from orchestrator_core.runtime.notices import Notices, arrives
+from orchestrator_core.runtime.service import internal_error
+from orchestrator_core.storage.database import Database, Serial
+from orchestrator_core.storage.writer import Batch, Writer
+from orchestrator_core.times import format_time
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+_PAGE = 500
+_DENIALS = (Code.AUTHORIZATION_DENIED, Code.POLICY_DENIED)
+
+# Records use the general codes only.
+_GENERAL_CODES = {
+    Code.INVALID_MANIFEST: Code.INVALID_ARGUMENT,
+    Code.TARGET_FILE_INVALID: Code.INVALID_ARGUMENT,
+    Code.PATH_OUTSIDE_WORKSPACE: Code.INVALID_ARGUMENT,
+    Code.INVALID_TASK_STATE: Code.STALE_STATE,
+    Code.RESOURCE_IN_USE: Code.STALE_STATE,
+    Code.MAINTENANCE_MODE: Code.POLICY_DENIED,
+    Code.TEMPLATE_NOT_FOUND: Code.NOT_FOUND,
+    Code.WORK_DIR_NOT_FOUND: Code.NOT_FOUND,
+}
+
+
+def outbox_table(service: str, metadata: MetaData) -> Table:
+    return Table(
+        f"{service}_outbox",
+        metadata,
+        Column("id", Serial, primary_key=True),
+        Column("identity", Text, unique=True),  # Set on success only: a failure may be retried.
+        Column("record", LargeBinary, nullable=False),
+        Column("reply", LargeBinary),
+    )
+
+
+class Outbox:
+    """`locate` may fill in a call's subject, so that even a denial is filed in its project."""
+
+    def __init__(
+        self,
+        table: Table,
+        database: Database,
+        writer: Writer,
+        locate: Callable[[Call], Awaitable[None]],
+    ) -> None:
+        self._table = table
+        self._insert = table.insert()
+        self._database = database
+        self._writer = writer
+        self._locate = locate
+        self._notices = Notices()
+        self._in_flight: set[str] = set()
+
+    async def perform(self, call: Call, handle: Callable[[], Awaitable[Any]]) -> Any:
+        identity = _identity(call)
+        while identity in self._in_flight:
+            with self._notices.listening(identity) as finished:
+                await arrives(finished, within=60)
+        self._in_flight.add(identity)
+        try:
+            await self._locate(call)
+            call.request.declaration.check_access(call.caller)
+            earlier = await self._writer.submit(lambda batch: self._earlier_reply(batch, call))
+            return earlier or await handle()
+        except Exception as error:
+            refusal = error if isinstance(error, OrchestratorError) else internal_error()
+            # After a database error we do not know the outcome, and could not record it.
+            if refusal.code != Code.SIDE_EFFECT_UNAVAILABLE:
+                await self._writer.submit(lambda batch: self._record(batch, call, None, refusal))
+            raise
+        finally:
+            self._in_flight.remove(identity)
+            self._notices.post(identity)
+
+    def commit(self, call: Call, change: Callable[[Batch], T]) -> Awaitable[T]:
+        """Make a mutation's one change, whose result is the reply, together with its record."""
+
+        def recorded(batch: Batch) -> T:
+            reply = change(batch)
+            self._record(batch, call, reply, None)
+            return reply
+
+        return self._writer.submit(recorded)
+
+    async def read(self, cursor: int, wait_secs: float) -> OutboxPage:
+        query = select(self._table.c.id, self._table.c.record).where(self._table.c.id > cursor)
+
+        def page(connection: Connection) -> OutboxPage:
+            rows = connection.execute(query.order_by(self._table.c.id).limit(_PAGE))
+            records = [(row.id, envelope.unpack(row.record)) for row in rows]
+            return OutboxPage(records=records, done=len(records) < _PAGE)
+
+        with self._notices.listening("record") as notice:
+            found = await self._database.read(page)
+            if not found["records"] and await arrives(notice, within=wait_secs):
+                return await self._database.read(page)
+        return found
+
+    def _earlier_reply(self, batch: Batch, call: Call) -> Any:
+        query = select(self._table).where(self._table.c.identity == _identity(call))
+        row = batch.connection.execute(query).first()
+        if row is None:
+            return None
+        record = envelope.unpack(row.record)
+        if record["request_hash"] != _digest(vars(call.request)):
+            raise OrchestratorError(
+                Code.IDEMPOTENCY_CONFLICT,
+                f"the key {_key(call)!r} was used by {record['request_id']} with other arguments",
+                "Use a new idempotency key for a new request.",
+            )
+        return envelope.unpack(row.reply)
+
+    def _record(
+        self, batch: Batch, call: Call, reply: Any, error: OrchestratorError | None
+    ) -> None:
+        record = _describe(call, error)
+        row = {
+            "identity": None if error else _identity(call),
+            "record": envelope.pack(record),
+            "reply": None if error else envelope.pack(reply),
+        }
+        batch.write(self._insert, [row])
+        batch.after_commit(lambda: self._notices.post("record"))
+        batch.after_commit(
+            lambda: log.info(
+                f"mutation_{record['status']}",
+                request_id=call.request_id,
+                action=record["action"],
+                actor=record["actor"],
+                **{"task_id" if record["target_type"] == "task" else "target": record["target_id"]},
+            )
+        )
+
+
+def _describe(call: Call, error: OrchestratorError | None) -> AuditRecord:
+    subject, now = call.subject, format_time(time.time())
+    code = _GENERAL_CODES.get(error.code, error.code) if error else None
+    status: AuditStatus = "succeeded" if not code else "denied" if code in _DENIALS else "failed"
+    target_id = subject.target_id and _label(subject.target_id)
+    has_result = bool(target_id) and not error
+    return AuditRecord(
+        request_id=call.request_id,
+        schema_version=1,
+        project_id=_label(subject.project),
+        actor=call.caller.actor,
+        resolved_role=call.caller.access,
+        transport=call.caller.transport,
+        target_type=subject.target_type,
+        target_id=target_id,
+        action=subject.action,
+        reason_code=call.header.get("reason_code", "legacy_client"),
+        operator_reason=call.header.get("reason"),
+        idempotency_key=_key(call),
+        expected_version=None,
+        fencing_token=None,
+        request_hash=_digest(vars(call.request)),
+        status=status,
+        error_code=code,
+        result_type=subject.target_type if has_result else None,
+        result_id=target_id if has_result else None,
+        created_at=now,
+        updated_at=now,
+        completed_at=now,
+    )
+
+
+def _label(text: str) -> str:
+    """A refused request may name anything, and its record still has to fit an index."""
+    return text[:300].replace("\0", "")
+
+
+def _key(call: Call) -> str:
+    return call.header.get("key") or f"legacy:{call.request_id}"
+
+
+def _identity(call: Call) -> str:
+    """What makes two requests the same one: project, target, operation and key."""
+    request, declaration = call.request, call.request.declaration
+    project = call.caller.project or getattr(request, "project", None)
+    target = getattr(request, declaration.target or "", None)
+    return _digest([project, target, declaration.name, _key(call)])
+
+
+def _digest(value: object) -> str:
+    def by_digest(data: bytes) -> str:
+        return f"{len(data)}:{hashlib.sha256(data).hexdigest()}"
+
+    return canonical_hash(value, by_digest)
+
+
+def canonical_hash(value: object, default: Callable[[Any], Any] | None = None) -> str:
+    """SHA-256 of canonical JSON: UTF-8, sorted keys, no spaces."""
+    text = json.dumps(
+        value, sort_keys=True, separators=(",", ":"), ensure_ascii=False, default=default
+    )
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,24 @@
+"""How `orchestratord` was started, as each service needs to know it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator_bus.access import Access
+from orchestrator_bus.data_dir import DataDir
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    data_dir: DataDir
+    control_plane_dir: Path
+    uds_max_role: Access
+    database_url: str | None  # None gives each service a SQLite file.
+    workers: int
+    slots: int
+    drain_secs: float
+    lease_secs: float
+    stall_timeout_mins: float
+    log_level: str
+    log_format: str
+    on_demand: bool = False
+    instance: str = ""  # This process: a service's name, or a worker's.

@@ -1,0 +1,1 @@
+"""Databases, on SQLite or PostgreSQL."""

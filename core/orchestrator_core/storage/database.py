@@ -1,0 +1,165 @@
+"""A service's database: one connection that writes, and a pool that reads snapshots."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import alembic.command
+import alembic.config
+from alembic import context
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import (
+    URL,
+    BigInteger,
+    Connection,
+    Integer,
+    Row,
+    Table,
+    create_engine,
+    event,
+    make_url,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.sql.dml import Insert
+
+from orchestrator_bus.errors import Code, OrchestratorError
+from orchestrator_core.settings import Settings
+
+T = TypeVar("T")
+Record = Row[*tuple[Any, ...]]
+
+# SQLite numbers rows by itself only in a column that is declared INTEGER.
+Serial = BigInteger().with_variant(Integer, "sqlite")
+
+
+class Database:
+    def __init__(self, url: URL, service: str, migrations: Path) -> None:
+        self.service = service
+        self._migrations = migrations
+        self.is_sqlite = url.get_backend_name() == "sqlite"
+        if self.is_sqlite:
+            self.engine = create_engine(url, paramstyle="named", connect_args={"timeout": 30})
+            event.listen(self.engine, "connect", _configure_sqlite)
+        else:
+            self.engine = create_engine(url, pool_pre_ping=True)
+
+    @classmethod
+    def open(cls, settings: Settings, service: str, migrations: Path) -> "Database":
+        """Connect to the service's own tables, and bring them up to date."""
+        url = URL.create("sqlite", database=str(settings.data_dir.databases / f"{service}.db"))
+        try:
+            database = cls(_postgres(settings.database_url) or url, service, migrations)
+            database.migrate()
+        except ModuleNotFoundError:
+            raise OrchestratorError(
+                Code.INVALID_ARGUMENT,
+                "PostgreSQL support is not installed",
+                "In a checkout, run: pip install '.[postgres]'",
+            ) from None
+        except DBAPIError as error:
+            raise unavailable(error) from None
+        return database
+
+    def migrate(self) -> None:
+        config = alembic.config.Config()
+        config.set_main_option("script_location", str(self._migrations).replace("%", "%%"))
+        with self.transaction() as connection:
+            config.attributes.update(connection=connection, service=self.service)
+            try:
+                alembic.command.upgrade(config, "head")
+            except alembic.util.CommandError as error:
+                raise OrchestratorError(
+                    Code.STALE_STATE,
+                    f"the {self.service}'s database was written by a newer version: {error}",
+                    "Install that version again.",
+                ) from None
+
+    def migration_counts(self, connection: Connection) -> tuple[int, int]:
+        """How many migrations are applied, and how many this version has."""
+        scripts = ScriptDirectory(self._migrations)
+        options = {"version_table": _version_table(self.service)}
+        current = MigrationContext.configure(connection, opts=options).get_current_revision()
+        applied = list(scripts.iterate_revisions(current, "base")) if current else []
+        return len(applied), len(list(scripts.walk_revisions()))
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        """A transaction in which every read sees the same moment."""
+        with self.engine.connect() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN")  # The driver would begin only at a write.
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+            connection.commit()
+
+    async def read(self, query: Callable[[Connection], T]) -> T:
+        """Run `query` in a thread, so that a slow read never holds up a step."""
+
+        def run() -> T:
+            try:
+                with self.transaction() as connection:
+                    return query(connection)
+            except DBAPIError as error:
+                raise unavailable(error) from error
+
+        return await asyncio.to_thread(run)
+
+    def upsert(self, table: Table, *changing: str) -> Insert:
+        """Insert a row, or update the `changing` columns (by default all) of the one there."""
+        insert = sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+        names = changing or [column.name for column in table.c if not column.primary_key]
+        return insert.on_conflict_do_update(
+            index_elements=list(table.primary_key),
+            set_={name: insert.excluded[name] for name in names},
+        )
+
+
+def run_migrations() -> None:
+    """The whole of each service's Alembic `env.py`."""
+    given = context.config.attributes
+    context.configure(
+        connection=given["connection"],
+        version_table=_version_table(given["service"]),
+        transactional_ddl=True,
+    )
+    context.run_migrations()
+
+
+def unavailable(error: BaseException) -> OrchestratorError:
+    cause = str(getattr(error, "orig", error)).partition("\n")[0]
+    return OrchestratorError(
+        Code.SIDE_EFFECT_UNAVAILABLE,
+        f"the database is not usable: {cause}",
+        "Check the free disk space and the database server, then try again.",
+    )
+
+
+def _version_table(service: str) -> str:
+    return f"{service}_schema"
+
+
+def _postgres(text: str | None) -> URL | None:
+    if text is None:
+        return None
+    try:
+        url = make_url(text)
+        if url.get_backend_name() in ("postgresql", "postgres"):
+            return url.set(drivername="postgresql+psycopg")
+    except (ArgumentError, ValueError):
+        pass
+    raise OrchestratorError(
+        Code.INVALID_ARGUMENT,
+        "--database-url is not a PostgreSQL URL",
+        "Write it as postgresql://user:password@host/database, or leave it out for SQLite.",
+    )
+
+
+def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute("PRAGMA synchronous=FULL")
