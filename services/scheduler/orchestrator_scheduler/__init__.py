@@ -1,0 +1,1 @@
+"""The scheduler: it owns resources and tasks, and decides what runs next."""

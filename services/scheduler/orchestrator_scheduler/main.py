@@ -1,0 +1,35 @@
+"""The scheduler's entry point."""
+
+import asyncio
+import importlib
+from pathlib import Path
+
+from orchestrator_bus.link import Link
+from orchestrator_core.runtime.service import Service, in_background
+from orchestrator_core.settings import Settings
+from orchestrator_core.storage.database import Database
+from orchestrator_scheduler import daemon
+from orchestrator_scheduler.scheduler import Scheduler
+from orchestrator_scheduler.workers import leases
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+
+for module in (
+    *("resources.apply", "resources.delete", "resources.queries"),
+    *("tasks.create", "tasks.control", "tasks.queries", "tasks.follow"),
+    "workers.reports",
+):
+    importlib.import_module(f"{__package__}.{module}")  # Importing registers their handlers.
+
+
+async def serve(settings: Settings, stop: asyncio.Event) -> None:
+    database = Database.open(settings, "scheduler", MIGRATIONS)
+    link = Link(settings.data_dir.service_socket, "scheduler", settings.instance)
+    scheduler = Scheduler(settings, database, link)
+    await scheduler.look(lambda _: None)  # Load before serving.
+    Service("scheduler", link, scheduler, scheduler.outbox).open(scheduler.fleet.note_presence)
+    in_background(leases.keep(scheduler))
+    if settings.on_demand:
+        in_background(daemon.stop_when_idle(scheduler, stop))
+    await stop.wait()
+    link.close()

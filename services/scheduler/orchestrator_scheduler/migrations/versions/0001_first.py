@@ -1,0 +1,132 @@
+"""The first schema."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+ID = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def upgrade() -> None:
+    op.create_table(
+        "counters",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("value", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "events",
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("id", sa.BigInteger(), nullable=False),
+        sa.Column("item_id", ID, nullable=True),
+        sa.Column("type", sa.Text(), nullable=False),
+        sa.Column("payload", sa.LargeBinary(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("task_id", "id"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "items",
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("order_no", sa.Integer(), nullable=False),
+        sa.Column("id", ID, nullable=False),
+        sa.Column("path", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("failing", sa.Boolean(), nullable=False),
+        sa.Column("last_error", sa.LargeBinary(), nullable=True),
+        sa.Column("lane", sa.LargeBinary(), nullable=False),
+        sa.Column("started_at", sa.Double(), nullable=True),
+        sa.Column("completed_at", sa.Double(), nullable=True),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("task_id", "order_no"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "logs",
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("id", sa.BigInteger(), nullable=False),
+        sa.Column("run_number", sa.BigInteger(), nullable=False),
+        sa.Column("step", sa.Text(), nullable=False),
+        sa.Column("item_path", sa.Text(), nullable=True),
+        sa.Column("stream", sa.Text(), nullable=False),
+        sa.Column("time", sa.Double(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=True),
+        sa.PrimaryKeyConstraint("task_id", "id"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "plans",
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("plan", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("task_id"),
+    )
+    op.create_table(
+        "resources",
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("metadata", sa.LargeBinary(), nullable=False),
+        sa.Column("spec", sa.LargeBinary(), nullable=False),
+        sa.Column("generation", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("project", "kind", "name"),
+    )
+    op.create_table(
+        "runs",
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("order_no", sa.Integer(), nullable=False),
+        sa.Column("item_id", ID, nullable=False),
+        sa.Column("step", sa.Text(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=True),
+        sa.Column("worker", sa.Text(), nullable=False),
+        sa.Column("incarnation", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("exit_code", sa.Integer(), nullable=True),
+        sa.Column("stdout_bytes", sa.BigInteger(), nullable=False),
+        sa.Column("stderr_bytes", sa.BigInteger(), nullable=False),
+        sa.Column("started_at", sa.Double(), nullable=False),
+        sa.Column("ended_at", sa.Double(), nullable=True),
+        sa.Column("command", sa.LargeBinary(), nullable=False),
+        sa.Column("output", sa.LargeBinary(), nullable=True),
+        sa.PrimaryKeyConstraint("task_id", "number"),
+    )
+    op.create_table(
+        "scheduler_outbox",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("identity", sa.Text(), nullable=True),
+        sa.Column("record", sa.LargeBinary(), nullable=False),
+        sa.Column("reply", sa.LargeBinary(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("identity"),
+    )
+    op.create_table(
+        "tasks",
+        sa.Column("number", SERIAL, nullable=False),
+        sa.Column("id", ID, nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("workspace", sa.Text(), nullable=False),
+        sa.Column("workflow", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("goal", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("reason", sa.LargeBinary(), nullable=True),
+        sa.Column("at_rest", sa.Boolean(), nullable=False),
+        sa.Column("resident", sa.Boolean(), nullable=False),
+        sa.Column("total_items", sa.Integer(), nullable=False),
+        sa.Column("finished_items", sa.Integer(), nullable=False),
+        sa.Column("failed_items", sa.Integer(), nullable=False),
+        sa.Column("position", sa.LargeBinary(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("number"),
+        sa.UniqueConstraint("id"),
+    )
+    op.create_index("tasks_by_project", "tasks", ["project", "number"], unique=False)

@@ -1,0 +1,1 @@
+"""Applying, reading and deleting resources."""

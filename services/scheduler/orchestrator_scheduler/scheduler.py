@@ -1,0 +1,61 @@
+"""The parts of the scheduler, as its handlers are given them."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from orchestrator_bus.errors import OrchestratorError
+from orchestrator_bus.link import Link
+from orchestrator_core.manifests.documents import DEFAULT_PROJECT
+from orchestrator_core.runtime.call import Call
+from orchestrator_core.runtime.notices import Notices
+from orchestrator_core.runtime.outbox import Outbox
+from orchestrator_core.settings import Settings
+from orchestrator_core.storage.database import Database
+from orchestrator_core.storage.writer import Batch, Writer
+from orchestrator_scheduler import tables
+from orchestrator_scheduler.resources.catalog import Catalog
+from orchestrator_scheduler.tasks.board import Board
+from orchestrator_scheduler.tasks.log_files import LogFiles
+from orchestrator_scheduler.tasks.lookup import find_task
+from orchestrator_scheduler.workers.fleet import Fleet
+
+T = TypeVar("T")
+
+
+class Scheduler:
+    def __init__(self, settings: Settings, database: Database, link: Link) -> None:
+        self.settings = settings
+        self.database = database
+        self.link = link
+        self.writer = Writer(database, self)
+        self.outbox = Outbox(tables.outbox, database, self.writer, self._locate)
+        self.notices = Notices()
+        self.log_files = LogFiles(settings.data_dir.logs)
+        self.catalog = Catalog(database)
+        self.fleet = Fleet(link)
+        self.board = Board(database, self.writer, self.catalog, self.fleet, self.notices)
+
+    def load(self, connection: Connection) -> None:
+        self.catalog.load(connection)
+        self.board.load(connection)
+
+    def save(self, batch: Batch) -> None:
+        self.board.save(batch)
+
+    def look(self, at: Callable[[Batch], T]) -> Awaitable[T]:
+        """Read memory. It goes through the writer, which knows when memory can be trusted."""
+        return self.writer.submit(at)
+
+    def commit(self, call: Call, change: Callable[[Batch], T]) -> Awaitable[T]:
+        return self.outbox.commit(call, change)
+
+    async def _locate(self, call: Call) -> None:
+        if prefix := getattr(call.request, "task", None):
+            with suppress(OrchestratorError):
+                row = await self.look(lambda batch: find_task(batch.connection, call, prefix))
+                call.subject.project, call.subject.target_id = row.project, row.id
+        elif getattr(call.request, "project", "") is None:
+            call.subject.project = call.caller.project or DEFAULT_PROJECT

@@ -1,0 +1,158 @@
+"""A task's output and events as one stream, read by cursor."""
+
+import time
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, Table, bindparam, select
+
+from orchestrator_bus.operations.tasks import FollowPage, FollowTask, LogEntry, RunningStep
+from orchestrator_core.runtime.call import Call
+from orchestrator_core.runtime.notices import arrives
+from orchestrator_core.runtime.service import handles
+from orchestrator_core.storage.database import Record
+from orchestrator_scheduler.engine.state import run_id
+from orchestrator_scheduler.scheduler import Scheduler
+from orchestrator_scheduler.tables import events, logs
+from orchestrator_scheduler.tasks import views
+from orchestrator_scheduler.tasks.log_files import LogFiles
+from orchestrator_scheduler.tasks.lookup import find_task
+
+_PAGE_ROWS = 1000
+_PAGE_BYTES = 4 * 2**20
+_MOST_RUNNING_SHOWN = 100
+# A reader that was woken for every step would cost more than the steps do.
+_GATHER_SECS = 0.05
+
+_AFTER = {
+    table: select(table)
+    .where(table.c.task_id == bindparam("task"), table.c.id > bindparam("cursor"))
+    .order_by(table.c.id)
+    .limit(_PAGE_ROWS)
+    for table in (events, logs)
+}
+
+
+@handles(FollowTask)
+async def follow(scheduler: Scheduler, call: Call, request: FollowTask) -> FollowPage:
+    task_id = request.task
+    if task_id not in scheduler.board.tasks:
+        task_id = (await scheduler.database.read(lambda c: find_task(c, call, request.task))).id
+
+    async def read() -> tuple[FollowPage, bool]:
+        has_workers = bool(scheduler.fleet.online())
+        return await scheduler.database.read(
+            lambda connection: _read(
+                connection, scheduler.log_files, call, request, task_id, has_workers
+            )
+        )
+
+    with (
+        scheduler.notices.listening(task_id) as news,
+        scheduler.notices.listening((task_id, "at_rest")) as rest,
+    ):
+        page, is_full = await read()
+        if not is_full and not page["done"]:
+            awaited = news if request.logs or request.events else rest
+            is_empty = not page["logs"] and not page["events"]
+            has_news = is_empty and await arrives(awaited, within=request.wait_secs)
+            if await arrives(rest, within=_GATHER_SECS) or has_news:
+                page, _ = await read()
+    page["running"] = _running(scheduler, task_id)
+    return page
+
+
+def _read(
+    connection: Connection,
+    files: LogFiles,
+    call: Call,
+    request: FollowTask,
+    task_id: str,
+    has_workers: bool,
+) -> tuple[FollowPage, bool]:
+    task = find_task(connection, call, task_id)
+    cursor, skip = request.cursor, 0
+    if request.tail is not None and not cursor:
+        cursor, skip = _tail_start(connection, files, task_id, request.tail)
+
+    def after_cursor(table: Table) -> Sequence[Record]:
+        return connection.execute(_AFTER[table], {"task": task_id, "cursor": cursor}).all()
+
+    event_rows = after_cursor(events) if request.events else []
+    log_rows = after_cursor(logs) if request.logs else []
+    # Where one list was cut, the other must stop too, or the cursor would pass unread rows.
+    cuts = [rows[-1].id for rows in (event_rows, log_rows) if len(rows) == _PAGE_ROWS]
+    cuts += _byte_limit(log_rows)
+    end = (
+        min(cuts)
+        if cuts
+        else max([cursor, *(rows[-1].id for rows in (event_rows, log_rows) if rows)])
+    )
+    entries = [_log_entry(files, row) for row in log_rows if row.id <= end]
+    if skip:
+        entries[0]["data"] = entries[0]["data"][skip:]
+    has_ended = task.at_rest and task.status != "created"
+    page = FollowPage(
+        task=views.summary(task, has_workers=has_workers),
+        running=[],
+        events=[views.event_info(row) for row in event_rows if row.id <= end],
+        logs=entries,
+        cursor=end,
+        done=not cuts and (has_ended or not request.wait_secs),
+    )
+    return page, bool(cuts)
+
+
+def _byte_limit(rows: Sequence[Record]) -> list[int]:
+    total = 0
+    for row in rows:
+        total += row.size
+        if total >= _PAGE_BYTES:
+            return [row.id]
+    return []
+
+
+def _log_entry(files: LogFiles, row: Record) -> LogEntry:
+    task_id, entry_id, number, step, item, stream, at, start, size, data = row
+    run = run_id(task_id, number)
+    if data is None:
+        data = files.read(task_id, run, stream, start, size)
+    return LogEntry(
+        id=entry_id, run_id=run, step=step, item=item, stream=stream, time=at, data=data
+    )
+
+
+def _tail_start(
+    connection: Connection, files: LogFiles, task_id: str, lines: int
+) -> tuple[int, int]:
+    """The cursor from which the last `lines` lines follow, and the bytes to skip after it."""
+    newest_first = select(logs).filter_by(task_id=task_id).order_by(logs.c.id.desc())
+    following = None
+    with connection.execute(newest_first.execution_options(yield_per=200)) as rows:
+        for row in rows:
+            data, source = _log_entry(files, row)["data"], (row.run_number, row.stream)
+            # Walk back over line ends; the end of another run's output ends a line too.
+            if source != following or data.endswith(b"\n"):
+                if not lines:
+                    return row.id, 0
+                lines -= 1
+            at = len(data) - 1
+            while (at := data.rfind(b"\n", 0, at)) >= 0:
+                if not lines:
+                    return row.id - 1, at + 1
+                lines -= 1
+            following = source
+    return 0, 0
+
+
+def _running(scheduler: Scheduler, task_id: str) -> list[RunningStep]:
+    task, now = scheduler.board.tasks.get(task_id), time.time()
+    return [
+        RunningStep(
+            run_id=run.id,
+            step=run.step.id,
+            item=run.item.path if run.item else None,
+            agent=run.agent,
+            elapsed_secs=now - run.started_at,
+        )
+        for run in (list(task.runs.values())[:_MOST_RUNNING_SHOWN] if task else ())
+    ]

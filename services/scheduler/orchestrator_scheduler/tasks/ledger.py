@@ -1,0 +1,134 @@
+"""What the current batch has changed, written with one statement per table."""
+
+import time
+from typing import Any
+
+from sqlalchemy import Connection, bindparam
+
+from orchestrator_bus.envelope import pack
+from orchestrator_bus.operations.workers import Chunk
+from orchestrator_core.storage.database import Database
+from orchestrator_core.storage.writer import Batch
+from orchestrator_scheduler import counters, tables
+from orchestrator_scheduler.engine.effects import Effects
+from orchestrator_scheduler.engine.state import Item, Run, Task
+from orchestrator_scheduler.tasks import records
+
+_IDS_RESERVED_AT_ONCE = 10_000
+_UPDATE_TASK = tables.tasks.update().where(tables.tasks.c.id == bindparam("task_id"))
+_INSERT_TASK, _INSERT_PLAN = tables.tasks.insert(), tables.plans.insert()
+_INSERT_EVENT, _INSERT_LOG = tables.events.insert(), tables.logs.insert()
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self._upsert_item = database.upsert(
+            tables.items,
+            *(
+                "status",
+                "failing",
+                "last_error",
+                "lane",
+                "started_at",
+                "completed_at",
+                "updated_at",
+            ),
+        )
+        self._upsert_run = database.upsert(
+            tables.runs,
+            *(
+                "state",
+                "exit_code",
+                "stdout_bytes",
+                "stderr_bytes",
+                "ended_at",
+                "command",
+                "output",
+            ),
+        )
+        self._last_id = self._reserved_id = 0
+        self._clear()
+
+    def load(self, connection: Connection) -> None:
+        self._clear()
+        # Ids are reserved ahead, so that they rise across restarts and deletions at no cost.
+        self._last_id = self._reserved_id = counters.read(connection, "reserved_ids")
+
+    def add_task(self, batch: Batch, task: Task, name: str) -> None:
+        now = time.time()
+        fixed = {
+            key: getattr(task, key) for key in ("id", "project", "workspace", "workflow", "goal")
+        }
+        row = {**fixed, "name": name, "created_at": now, **records.task_row(task, now)}
+        batch.write(_INSERT_TASK, [row])
+        batch.write(_INSERT_PLAN, [records.plan_row(task)])
+
+    def note(self, task: Task, effects: Effects, now: float, request_id: str | None) -> None:
+        self._tasks.add(task)
+        for item in effects.items:
+            self._items[item] = task
+        for run in effects.runs:
+            self._runs[run] = task
+        for kind, item_id, payload in effects.events:
+            self._last_id += 1
+            self._events.append(
+                {
+                    "task_id": task.id,
+                    "id": self._last_id,
+                    "item_id": item_id,
+                    "type": kind,
+                    "payload": pack(
+                        payload | {"request_id": request_id} if request_id else payload
+                    ),
+                    "created_at": now,
+                }
+            )
+
+    def note_log(self, task: Task, run: Run, chunk: Chunk, *, inline: bool) -> None:
+        if not inline:
+            if chunk.offset < run.logged.get(chunk.stream, 0):
+                return  # The worker missed our reply, and sent it again.
+            run.logged[chunk.stream] = chunk.offset + len(chunk.data)
+            self._runs[run] = task
+        self._last_id += 1
+        self._logs.append(
+            {
+                "task_id": task.id,
+                "id": self._last_id,
+                "run_number": run.number,
+                "step": run.step.id,
+                "item_path": run.item.path if run.item else None,
+                "stream": chunk.stream,
+                "time": chunk.time,
+                "start": chunk.offset,
+                "size": len(chunk.data),
+                "data": chunk.data if inline else None,
+            }
+        )
+
+    def write(self, batch: Batch) -> None:
+        now = time.time()
+        tasks = [{"task_id": task.id, **records.task_row(task, now)} for task in self._tasks]
+        items = [records.item_row(task, item, now) for item, task in self._items.items()]
+        batch.write(_UPDATE_TASK, tasks)
+        batch.write(self._upsert_item, items)
+        batch.write(self._upsert_run, [records.run_row(task, r) for r, task in self._runs.items()])
+        batch.write(_INSERT_EVENT, self._events)
+        batch.write(_INSERT_LOG, self._logs)
+        if self._last_id > self._reserved_id:
+            self._reserved_id = self._last_id + _IDS_RESERVED_AT_ONCE
+            counters.write(batch.connection, "reserved_ids", self._reserved_id)
+        self._clear()
+
+    def remove_task(self, batch: Batch, task_id: str) -> None:
+        self.write(batch)
+        for table in tables.OF_A_TASK:
+            batch.connection.execute(table.delete().filter_by(task_id=task_id))
+        batch.connection.execute(tables.tasks.delete().filter_by(id=task_id))
+
+    def _clear(self) -> None:
+        self._tasks: set[Task] = set()
+        self._items: dict[Item, Task] = {}
+        self._runs: dict[Run, Task] = {}
+        self._events: list[dict[str, Any]] = []
+        self._logs: list[dict[str, Any]] = []

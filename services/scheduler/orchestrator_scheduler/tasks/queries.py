@@ -1,0 +1,136 @@
+"""Reading tasks, their items and their events."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Select, func, select
+
+from orchestrator_bus.operations.tasks import (
+    AgentState,
+    EventPage,
+    GetTask,
+    ItemPage,
+    ListEvents,
+    ListItems,
+    ListTasks,
+    StepProgress,
+    TaskDetails,
+    TaskPage,
+)
+from orchestrator_bus.operations.workers import Exit
+from orchestrator_core.manifests.agent import Agent
+from orchestrator_core.runtime.call import Call
+from orchestrator_core.runtime.service import handles
+from orchestrator_core.storage.database import Record
+from orchestrator_core.storage.paging import read_page
+from orchestrator_scheduler.engine.plan import Plan
+from orchestrator_scheduler.scheduler import Scheduler
+from orchestrator_scheduler.tables import events, items, runs, tasks
+from orchestrator_scheduler.tasks import records, views
+from orchestrator_scheduler.tasks.lookup import find_task, own_project
+
+_NEWEST = 1000
+
+
+@handles(ListTasks)
+async def list_tasks(scheduler: Scheduler, call: Call, request: ListTasks) -> TaskPage:
+    has_workers = bool(scheduler.fleet.online())
+    wanted = {"project": own_project(call, request.project), "status": request.status}
+    query = select(tasks).filter_by(**{key: value for key, value in wanted.items() if value})
+
+    def read(connection: Connection) -> TaskPage:
+        rows, page = read_page(connection, query, tasks.c.number, request, newest_first=True)
+        return TaskPage(tasks=[views.summary(row, has_workers=has_workers) for row in rows], **page)
+
+    return await scheduler.database.read(read)
+
+
+@handles(ListItems)
+async def list_items(scheduler: Scheduler, call: Call, request: ListItems) -> ItemPage:
+    def read(connection: Connection) -> ItemPage:
+        query = select(items).filter_by(task_id=find_task(connection, call, request.task).id)
+        if request.status:
+            query = query.filter_by(status=request.status)
+        rows, page = read_page(connection, query, items.c.order_no, request, newest_first=False)
+        return ItemPage(items=[views.item_info(row) for row in rows], **page)
+
+    return await scheduler.database.read(read)
+
+
+@handles(ListEvents)
+async def list_events(scheduler: Scheduler, call: Call, request: ListEvents) -> EventPage:
+    def read(connection: Connection) -> EventPage:
+        query = select(events).where(
+            events.c.task_id == find_task(connection, call, request.task).id,
+            events.c.type.startswith(request.type_prefix, autoescape=True),
+        )
+        rows, page = read_page(connection, query, events.c.id, request, newest_first=True)
+        return EventPage(events=[views.event_info(row) for row in rows], **page)
+
+    return await scheduler.database.read(read)
+
+
+@handles(GetTask)
+async def get_task(scheduler: Scheduler, call: Call, request: GetTask) -> TaskDetails:
+    has_workers = bool(scheduler.fleet.online())
+
+    def read(connection: Connection) -> TaskDetails:
+        task = find_task(connection, call, request.task)
+        plan = records.load_plan(connection, task.id)
+        truncated = []
+
+        def newest(query: Select[Any], key: str) -> Sequence[Record]:
+            table = query.get_final_froms()[0]
+            query = query.filter_by(task_id=task.id).order_by(table.c[key].desc())
+            rows = connection.execute(query.limit(_NEWEST + 1)).all()
+            if len(rows) > _NEWEST:
+                truncated.append(str(table))
+            return rows[:_NEWEST][::-1]
+
+        without_output = select(*(column for column in runs.c if column is not runs.c.output))
+        return TaskDetails(
+            task=views.summary(task, has_workers=has_workers),
+            step_progress=_step_progress(connection, task.id, plan),
+            items=[views.item_info(row) for row in newest(select(items), "order_no")],
+            runs=[
+                views.run_info(row, task, plan.workspace.work_dir, scheduler.log_files)
+                for row in newest(without_output, "number")
+            ],
+            events=[views.event_info(row) for row in newest(select(events), "id")],
+            agent_states=[],
+            graph_debug=[],
+            truncated=truncated,
+        )
+
+    details = await scheduler.database.read(read)
+    project = details["task"]["project_id"]
+    details["agent_states"] = await scheduler.look(lambda _: _agent_states(scheduler, project))
+    return details
+
+
+def _step_progress(connection: Connection, task_id: str, plan: Plan) -> list[StepProgress]:
+    counts = select(
+        runs.c.step,
+        func.count().filter(runs.c.exit_code != int(Exit.INTERRUPTED)),
+        func.count().filter(runs.c.ended_at.is_(None)),
+    )
+    rows = connection.execute(counts.filter_by(task_id=task_id).group_by(runs.c.step))
+    found = {
+        step: StepProgress(phase=step, completed=done, running=live) for step, done, live in rows
+    }
+    return [
+        found.get(step.id) or StepProgress(phase=step.id, completed=0, running=0)
+        for step in plan.steps
+    ]
+
+
+def _agent_states(scheduler: Scheduler, project: str) -> list[AgentState]:
+    return [
+        AgentState(
+            name=name,
+            enabled=agent.enabled,
+            in_flight_items=scheduler.board.roster.in_flight[project, name],
+            capabilities=agent.capabilities,
+        )
+        for name, agent in sorted(scheduler.catalog.specs(project, Agent).items())
+    ]

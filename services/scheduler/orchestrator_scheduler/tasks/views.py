@@ -1,0 +1,89 @@
+"""Rows, in the shapes that users see."""
+
+from orchestrator_bus.envelope import unpack
+from orchestrator_bus.operations.tasks import EventInfo, ItemInfo, RunInfo, TaskSummary
+from orchestrator_bus.operations.workers import Exit
+from orchestrator_core.storage.database import Record
+from orchestrator_core.times import format_time
+from orchestrator_scheduler.engine.state import UNFINISHED, run_id
+from orchestrator_scheduler.tasks.log_files import LogFiles
+
+
+def summary(row: Record, *, has_workers: bool) -> TaskSummary:
+    waiting_for = None
+    if row.status in UNFINISHED and not has_workers:
+        waiting_for = "a worker"
+    elif row.status == "pending":
+        waiting_for = "a free slot on a worker"
+    return TaskSummary(
+        id=row.id,
+        name=row.name,
+        status=row.status,
+        goal=row.goal,
+        project_id=row.project,
+        workspace_id=row.workspace,
+        workflow_id=row.workflow,
+        total_items=row.total_items,
+        finished_items=row.finished_items,
+        failed_items=row.failed_items,
+        parent_task_id=None,
+        spawn_reason=None,
+        spawn_depth=0,
+        waiting_for=waiting_for,
+        reason=row.reason and row.reason.decode(),
+        created_at=format_time(row.created_at),
+        updated_at=format_time(row.updated_at),
+    )
+
+
+def item_info(row: Record) -> ItemInfo:
+    roles = unpack(row.lane)["roles"]
+    qa, fix = roles.get("qa", {}), roles.get("fix", {})
+    return ItemInfo(
+        id=row.id,
+        task_id=row.task_id,
+        order_no=row.order_no,
+        label=row.path,
+        qa_file_path=row.path,
+        status=row.status,
+        ticket_files=[],
+        fix_required=qa.get("exit_code") is not None and not qa["passed"],
+        fixed=fix.get("passed", False) or row.status in ("fixed", "verified"),
+        last_error=row.last_error and row.last_error.decode(),
+        started_at=format_time(row.started_at),
+        completed_at=format_time(row.completed_at),
+        updated_at=format_time(row.updated_at),
+    )
+
+
+def run_info(row: Record, task: Record, work_dir: str, log_files: LogFiles) -> RunInfo:
+    identity = run_id(task.id, row.number)
+    return RunInfo(
+        id=identity,
+        task_item_id=row.item_id,
+        phase=row.step,
+        command=row.command.decode(),
+        cwd=work_dir,
+        workspace_id=task.workspace,
+        agent_id=row.agent or "builtin",
+        worker=row.worker,
+        attempt=row.attempt,
+        exit_code=row.exit_code,
+        stdout_path=str(log_files.path(task.id, identity, "stdout")) if row.stdout_bytes else None,
+        stderr_path=str(log_files.path(task.id, identity, "stderr")) if row.stderr_bytes else None,
+        started_at=format_time(row.started_at),
+        ended_at=format_time(row.ended_at),
+        interrupted=row.exit_code == Exit.INTERRUPTED,
+    )
+
+
+def event_info(row: Record) -> EventInfo:
+    task_id, event_id, item_id, kind, payload, created_at = row
+    return EventInfo(
+        id=event_id,
+        task_id=task_id,
+        task_item_id=item_id,
+        event_type=kind,
+        payload=unpack(payload),
+        created_at=format_time(created_at),
+    )

@@ -1,0 +1,107 @@
+"""What workers report. A worker is believed only about the runs that it was given."""
+
+import asyncio
+from functools import partial
+
+import structlog
+
+from orchestrator_bus.operations.workers import AppendLog, Heartbeat, Report, Result
+from orchestrator_core.manifests.agent import Agent
+from orchestrator_core.manifests.workflow import Workflow
+from orchestrator_core.runtime.call import Call
+from orchestrator_core.runtime.service import handles, receives
+from orchestrator_core.storage.writer import Batch
+from orchestrator_scheduler.engine.assignments import assign
+from orchestrator_scheduler.engine.inputs import RunEnded, RunLost, RunProgressed
+from orchestrator_scheduler.engine.state import Run, Task
+from orchestrator_scheduler.scheduler import Scheduler
+from orchestrator_scheduler.workers.fleet import Worker
+
+log = structlog.get_logger()
+
+
+@receives(Report)
+def report(scheduler: Scheduler, sender: str, message: Report) -> None:
+    worker = scheduler.fleet.get(sender)
+    worker.silent_secs = 0
+    if message.heartbeat:
+        worker.incarnation, worker.slots = message.incarnation, message.heartbeat.slots
+    scheduler.writer.post(partial(_take, scheduler, worker, message))
+
+
+@handles(AppendLog)
+async def append_log(scheduler: Scheduler, call: Call, request: AppendLog) -> None:
+    worker = scheduler.fleet.get(call.caller.actor)
+    task = await scheduler.look(lambda _: worker.runs.get(request.run))
+    if task is None:
+        return
+    await asyncio.to_thread(scheduler.log_files.write, task.id, request.run, request.chunks)
+
+    def index(_: Batch) -> None:
+        if holder := worker.runs.get(request.run):
+            scheduler.board.note_log(holder, holder.runs[request.run], request.chunks, inline=False)
+
+    await scheduler.writer.submit(index)
+
+
+def _take(scheduler: Scheduler, worker: Worker, message: Report, _: Batch) -> None:
+    board = scheduler.board
+    for result in message.results:
+        if task := worker.runs.get(result.run):
+            _end(scheduler, task, task.runs[result.run], result)
+        # A repeat, or a result that came too late, is acknowledged too, so that it is dropped.
+        board.orders(worker.name, message.incarnation).stored.append(result.run)
+    for progress in message.progress:
+        if task := worker.runs.get(progress.run):
+            board.advance(task, RunProgressed(progress))
+    if message.heartbeat and message.incarnation == worker.incarnation:
+        _reconcile(scheduler, worker, message.heartbeat)
+
+
+def _end(scheduler: Scheduler, task: Task, run: Run, result: Result) -> None:
+    scheduler.board.note_log(task, run, result.log, inline=True)
+    if result.ending == "lost":
+        _lose(scheduler, task, run)
+    else:
+        scheduler.board.advance(task, RunEnded(result))
+
+
+def _reconcile(scheduler: Scheduler, worker: Worker, heartbeat: Heartbeat) -> None:
+    """Repair whatever was lost on the way, in either direction."""
+    board, held = scheduler.board, set(heartbeat.held)
+    for run_id in held - worker.runs.keys():
+        board.orders(worker.name, worker.incarnation).kill.append(run_id)
+    for run_id, task in list(worker.runs.items()):
+        run = task.runs.get(run_id)
+        if run is None:
+            continue
+        if run.incarnation != worker.incarnation:
+            _lose(scheduler, task, run)
+        elif run.state == "stopping" or run_id not in held:
+            _repeat_order(scheduler, task, run)
+
+
+def _repeat_order(scheduler: Scheduler, task: Task, run: Run) -> None:
+    orders = scheduler.board.orders(run.worker, run.incarnation)
+    agent = scheduler.catalog.specs(task.project, Agent).get(run.agent or "")
+    if run.state == "stopping" or (run.agent and not agent):
+        orders.kill.append(run.id)
+    else:
+        orders.start.append(assign(task, run, agent, scheduler.catalog.policy(task.project).runner))
+
+
+def _lose(scheduler: Scheduler, task: Task, run: Run) -> None:
+    log.warning("run_lost", task_id=task.id, run_id=run.id, worker=run.worker, step=run.step.id)
+    auto_resume = scheduler.catalog.policy(task.project).resume.auto
+    scheduler.board.advance(task, RunLost(run.id, _replay_safe(scheduler, task, run), auto_resume))
+
+
+def _replay_safe(scheduler: Scheduler, task: Task, run: Run) -> bool:
+    """A class declared after the task was made counts, while the step is otherwise the same."""
+    own = run.step
+    same = (own.id, own.command, own.template, own.capability)
+    current = scheduler.catalog.specs(task.project, Workflow).get(task.workflow)
+    for step in current.steps if current else ():
+        if current and (step.id, step.command, step.template, step.capability) == same:
+            return current.is_replay_safe(step)
+    return task.plan.workflow.is_replay_safe(own)
