@@ -1,0 +1,1 @@
+"""`orchestratord`: it starts every service on one machine, or one service alone."""

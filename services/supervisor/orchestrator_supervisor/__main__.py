@@ -1,0 +1,3 @@
+from orchestrator_supervisor.main import main
+
+main(prog_name="orchestratord")

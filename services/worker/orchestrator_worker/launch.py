@@ -1,0 +1,101 @@
+"""From an assignment to the process that is started for it."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator_bus.operations.workers import AgentCall, Assignment
+from orchestrator_core.redaction import redact
+from orchestrator_core.shell import MAX_VALUE_BYTES, UnsafeValue, render_command
+from orchestrator_core.templates import render_text
+from orchestrator_worker.spills import Spills
+
+_MAX_PROMPT_BYTES = 16 * 2**20
+_INLINE_BYTES = 4096
+_INLINE_BYTES_IN_A_FILE = 256 * 2**10
+_SHOWN_CHARACTERS = 16 * 2**10
+
+
+class Launch(NamedTuple):
+    argv: list[bytes]
+    env: dict[bytes, bytes]
+    cwd: str
+    stdin: str
+    timeout_secs: int
+    stall_secs: int
+
+
+class CannotStart(Exception):
+    pass
+
+
+def touches_files(assignment: Assignment) -> bool:
+    return bool(assignment.spills or assignment.agent)
+
+
+def prepare(
+    assignment: Assignment, own_env: dict[bytes, bytes], tools: bytes, prompt_file: str
+) -> tuple[Launch, str]:
+    """Return what to start, and the command as people will see it."""
+    agent, runner = assignment.agent, assignment.runner
+    cwd = os.path.join(assignment.work_dir, agent.directory) if agent else assignment.work_dir
+    if not os.path.isdir(cwd):
+        raise CannotStart(f"[work_dir_not_found] {cwd} is not a directory")
+    spills = Spills(assignment)
+    variables = assignment.variables | spills.render(assignment.command, _INLINE_BYTES)
+    env, stdin = {}, os.devnull
+    if agent:
+        prompt = _render_prompt(assignment, agent, spills)
+        variables["prompt"] = prompt if agent.delivery == "arg" else ""
+        env = agent.env | ({"ORCH_PROMPT": prompt} if agent.delivery == "env" else {})
+        if agent.delivery in ("stdin", "file"):
+            Path(prompt_file).touch(mode=0o600)
+            Path(prompt_file).write_bytes(prompt.encode())
+            variables["prompt_file"] = prompt_file
+            stdin = prompt_file if agent.delivery == "stdin" else stdin
+    command, carried = _render_command(assignment, variables)
+    environment = _inherited(runner.env_allowlist)
+    environment |= {name.encode(): value.encode() for name, value in (env | carried).items()}
+    environment[b"PATH"] = tools + b":" + environment.get(b"PATH", os.defpath.encode())
+    launch = Launch(
+        argv=[runner.shell.encode(), runner.shell_arg.encode(), command.encode()],
+        env=environment | own_env,
+        cwd=cwd,
+        stdin=stdin,
+        timeout_secs=assignment.timeout_secs,
+        stall_secs=assignment.stall_timeout_secs,
+    )
+    shown = render_text(assignment.command, variables)[:_SHOWN_CHARACTERS]
+    return launch, redact(shown, runner.redaction_patterns)
+
+
+def _render_prompt(assignment: Assignment, agent: AgentCall, spills: Spills) -> str:
+    in_a_file = agent.delivery in ("stdin", "file")
+    spilled = spills.render(agent.prompt, _INLINE_BYTES_IN_A_FILE if in_a_file else _INLINE_BYTES)
+    prompt = render_text(agent.prompt, assignment.variables | spilled)
+    is_sent = agent.delivery != "arg" or "{prompt}" in assignment.command
+    limit = _MAX_PROMPT_BYTES if in_a_file else MAX_VALUE_BYTES
+    if is_sent and len(prompt.encode()) > limit:
+        remedy = "shorten it" if in_a_file else "set the agent's promptDelivery to stdin or file"
+        raise CannotStart(f"[prompt_too_large] the prompt is over {limit >> 10} KiB; {remedy}")
+    return prompt
+
+
+def _render_command(
+    assignment: Assignment, variables: dict[str, str]
+) -> tuple[str, dict[str, str]]:
+    try:
+        return render_command(assignment.command, variables)
+    except UnsafeValue as error:
+        has_file = error.name in assignment.spills
+        remedy = (
+            f"read the file {{{error.name}_path}} instead" if has_file else "pass another value"
+        )
+        raise CannotStart(f"[unsafe_substitution] {error}; {remedy}") from None
+
+
+def _inherited(allowlist: list[str] | None) -> dict[bytes, bytes]:
+    if allowlist is None:
+        return dict(os.environb)
+    names = (name.encode() for name in allowlist)
+    return {name: os.environb[name] for name in names if name in os.environb}

@@ -1,0 +1,66 @@
+"""Finding and ending the processes that steps leave behind.
+
+Slots import this, and start faster for leaving psutil until a process has to be ended.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+MARK_VARIABLE = "ORCHESTRATOR_WORKER"
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """Become the parent of any descendant that loses its own, whether by `setsid` or by fork."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def signal_descendants(number: signal.Signals) -> None:
+    import psutil
+
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            process.send_signal(number)  # psutil matches the start time first.
+
+
+def kill_orphans(spare: Collection[int]) -> None:
+    """Kill and reap every child but `spare`. Their children then become ours, and follow."""
+    import psutil
+
+    spared = {*spare}
+    while orphans := [child for child in psutil.Process().children() if child.pid not in spared]:
+        for orphan in orphans:
+            try:
+                orphan.kill()
+                orphan.wait(timeout=5)
+            except psutil.Error:
+                spared.add(orphan.pid)  # Gone already, or beyond our power.
+
+
+def kill_marked(mark: str) -> None:
+    """Kill what an earlier incarnation's steps left when their slots were killed with it."""
+    import psutil
+
+    def marked() -> list[psutil.Process]:
+        return [
+            process
+            for process in psutil.process_iter(["environ"])
+            if (process.info["environ"] or {}).get(MARK_VARIABLE) == mark
+            and process.pid != os.getpid()
+        ]
+
+    while found := marked():
+        for process in found:
+            with suppress(psutil.Error):
+                # A descendant that cleared its environment is known only by its parent.
+                for each in (*process.children(recursive=True), process):
+                    with suppress(psutil.Error):
+                        each.kill()
+        time.sleep(0.01)

@@ -1,0 +1,49 @@
+"""Passing on the calls that steps make. A run's token works only here, and only while it runs."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import zmq
+
+from orchestrator_bus import envelope, sockets
+from orchestrator_bus.channel import Channel
+from orchestrator_bus.envelope import Header
+from orchestrator_bus.errors import Code, OrchestratorError
+from orchestrator_bus.link import Link
+from orchestrator_bus.operations.workers import Assignment
+from orchestrator_core.runtime.service import in_background
+
+
+class Relay:
+    def __init__(self, path: Path, link: Link, holder: Callable[[str], Assignment | None]) -> None:
+        self._link = link
+        self._holder = holder
+        self._channel = Channel(sockets.open_socket(zmq.ROUTER), self._receive)
+        sockets.bind(self._channel.socket, path)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _receive(self) -> None:
+        route, *frames = self._channel.socket.recv_multipart()
+        if len(frames) == 2:
+            in_background(self._pass_on(route, *frames))
+
+    async def _pass_on(self, route: bytes, head: bytes, body: bytes) -> None:
+        header: Header = {}
+        try:
+            header = envelope.read_header(head)
+            envelope.check_request(header)
+            assignment = self._holder(header.pop("token", ""))
+            if assignment is None:
+                raise OrchestratorError(
+                    Code.AUTHORIZATION_DENIED,
+                    "this socket takes only the token of a step that is running",
+                    "Outside a step, unset ORCHESTRATOR_SOCKET and ORCHESTRATOR_RUN_TOKEN.",
+                )
+            vouched = header | {"kind": "request", "run": [assignment.run, assignment.project]}
+            answer, body = await self._link.forward(vouched, body)
+            frames = envelope.seal(answer | {"tag": header.get("tag", 0)}), body
+        except OrchestratorError as error:
+            frames = envelope.encode_error(header, error)
+        self._channel.send((route, *frames))

@@ -1,0 +1,171 @@
+"""One run on this worker, from its assignment to its result."""
+
+import asyncio
+import os
+import signal
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import structlog
+
+from orchestrator_bus.errors import OrchestratorError
+from orchestrator_bus.operations.workers import Assignment, Ending, Exit, Progress, Result, Stream
+from orchestrator_core.runtime.service import in_background
+from orchestrator_worker import launch, output
+from orchestrator_worker.run_log import RunLog
+from orchestrator_worker.slots import Slot
+
+if TYPE_CHECKING:
+    from orchestrator_worker.worker import Worker
+
+Pieces = list[tuple[Stream, float, bytes]]
+
+log = structlog.get_logger()
+
+
+class Run:
+    def __init__(self, worker: "Worker", assignment: Assignment) -> None:
+        self.assignment = assignment
+        self.token = os.urandom(16).hex()
+        self.has_ended = False  # Its processes have; its result may still be in the making.
+        self._worker = worker
+        self._log = RunLog(
+            assignment.run, assignment.runner.redaction_patterns, worker.link, worker.home.path
+        )
+        self._tails = {"stdout": output.Tail(), "stderr": output.Tail()}
+        self._prompt_file = f"{worker.home.path}/{assignment.run}.prompt"
+        self._started = time.monotonic()
+        self._command: str | None = None
+        self._slot: Slot | None = None
+        self._pid: int | None = None
+        self._killed_as: Ending | None = None
+
+    def begin(self) -> None:
+        if launch.touches_files(self.assignment):
+            in_background(self._begin_in_thread())
+        else:
+            self._start(self._prepare())
+
+    def kill(self, ending: Ending = "interrupted") -> None:
+        self._killed_as = self._killed_as or ending
+        if self._slot:
+            self._slot.send("kill")
+
+    def progress(self, *, with_command: bool = False) -> Progress:
+        return Progress(
+            run=self.assignment.run,
+            pid=self._pid or 0,
+            elapsed_secs=time.monotonic() - self._started,
+            stdout_bytes=self._tails["stdout"].total,
+            stderr_bytes=self._tails["stderr"].total,
+            command=self._command if with_command else None,
+        )
+
+    def on_running(self, *message: Any) -> None:
+        is_first = self._pid is None
+        self._pid, pieces = message
+        if is_first:
+            self._worker.reporter.progressed(self.progress(with_command=True))
+        self._take(pieces)
+        self._log.send()
+
+    def on_ended(self, *message: Any) -> None:
+        self._pid, pieces, ending, status, error, duration_ms = message
+        self._take(pieces)
+        if ending == "interrupted" and self._killed_as:
+            ending = self._killed_as
+        exit_code, error = self._verdict(ending, status, error)
+        self._end(Result(self.assignment.run, ending, exit_code, error, duration_ms=duration_ms))
+
+    def on_slot_lost(self) -> None:
+        self._end(Result(self.assignment.run, "lost", Exit.INTERRUPTED))
+
+    async def _begin_in_thread(self) -> None:
+        self._start(await asyncio.to_thread(self._prepare))
+
+    def _prepare(self) -> launch.Launch | str:
+        """What to start, or why nothing can be."""
+        home = self._worker.home
+        try:
+            prepared, self._command = launch.prepare(
+                self.assignment, home.step_env(self.token), home.tools, self._prompt_file
+            )
+        except launch.CannotStart as error:
+            return str(error)
+        except OrchestratorError as error:
+            return f"[{error.code}] {error.message}"
+        except Exception as error:  # Whatever it was, the step must end and say so.
+            log.exception(
+                "run_not_prepared", task_id=self.assignment.task, run_id=self.assignment.run
+            )
+            return f"could not be prepared: {error!r:.300}"
+        return prepared
+
+    def _start(self, prepared: launch.Launch | str) -> None:
+        run = self.assignment.run
+        if self._killed_as:
+            self._end(Result(run, "interrupted", Exit.INTERRUPTED))
+        elif isinstance(prepared, str):
+            self._end(Result(run, "exited", Exit.NOT_STARTED, prepared))
+        else:
+            try:
+                self._slot = self._worker.slots.run(prepared, self)
+            except OSError as error:
+                self._end(Result(run, "exited", Exit.NOT_STARTED, f"could not be started: {error}"))
+
+    def _take(self, pieces: Pieces) -> None:
+        for stream, at, data in pieces:
+            self._tails[stream].add(data)
+            self._log.add(stream, at, data)
+
+    def _verdict(self, ending: Ending, status: int, error: str | None) -> tuple[int, str | None]:
+        if error:
+            return Exit.NOT_STARTED, f"could not be started: {error}"
+        if ending == "timed_out":
+            return Exit.TIMED_OUT, f"timed out after {self.assignment.timeout_secs} s"
+        if ending == "stalled":
+            return Exit.STALLED, f"printed nothing for {self.assignment.stall_timeout_secs} s"
+        if ending != "exited":
+            return Exit.INTERRUPTED, None
+        if status < 0:
+            return Exit.SIGNALLED, f"killed by signal {-status} ({signal.strsignal(-status)})"
+        return status, None
+
+    def _end(self, result: Result) -> None:
+        self.has_ended, self._slot = True, None
+        result.command, result.pid = self._command, self._pid
+        if result.ending == "timed_out":
+            result.timeout_secs = self.assignment.timeout_secs
+        if self.assignment.agent:
+            with suppress(FileNotFoundError):
+                os.unlink(self._prompt_file)
+        short_log = self._log.take_if_short()
+        if short_log is None or self.assignment.extractions:
+            in_background(self._end_slowly(result))
+        else:
+            result.log = short_log
+            self._read_output(result)
+            self._worker.finish(self, result)
+
+    async def _end_slowly(self, result: Result) -> None:
+        await asyncio.to_thread(self._read_output, result)
+        short_log = self._log.take_if_short()
+        if short_log is None:
+            await self._log.finish()
+        result.log = short_log or []
+        self._worker.finish(self, result)
+
+    def _read_output(self, result: Result) -> None:
+        if result.exit_code == Exit.INTERRUPTED:
+            return
+        stdout, stderr = self._tails["stdout"].text(), self._tails["stderr"].text()
+        try:
+            result.output, result.findings = output.read(
+                self.assignment, result.exit_code, stdout, stderr
+            )
+        except Exception as error:  # A run that never reports would hold its task for ever.
+            log.exception("output_not_read", task_id=self.assignment.task, run_id=result.run)
+            result.findings.invalid = f"its output could not be read: {error!r:.200}"
+        if result.findings.invalid and result.exit_code == 0:
+            result.exit_code = Exit.INVALID_OUTPUT

@@ -1,0 +1,220 @@
+"""A slot: a small, long-lived process that runs one step at a time for its worker.
+
+It adopts orphans, so "no child is left" proves that nothing of a step is left. When its worker
+dies their socket closes, and the slot kills its step and exits.
+
+    worker to slot: ["start", argv, env, cwd, stdin, timeout_secs, stall_secs]  ["kill"]
+    slot to worker: ["running", pid, pieces]
+                    ["ended", pid, pieces, ending, exit_code, error, duration_ms, is_reusable]
+"""
+
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import msgpack
+
+from orchestrator_worker import processes
+
+GRACE_SECS = 5  # From SIGTERM to SIGKILL.
+
+_GATHER_SECS = 0.05  # A step that is over by then costs its worker one message.
+_GATHER_BYTES = 2**20
+_READ_BYTES = 2**16
+_NEVER = float("inf")
+# Python and `nohup` ignore some of these, and a step would inherit that.
+_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
+
+
+class Slot:
+    def __init__(self, worker: int) -> None:
+        self.worker = worker
+        self.orders = msgpack.Unpacker()
+        self.child_exited, notify = os.pipe()
+        os.set_blocking(notify, False)
+        signal.set_wakeup_fd(notify, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        self.poll = select.poll()
+        self.poll.register(self.worker, select.POLLIN)
+        self.poll.register(self.child_exited, select.POLLIN)
+
+    def serve(self) -> NoReturn:
+        while True:
+            self.listen()
+            for order, *arguments in self.orders:
+                if order == "start":  # A "kill" here was meant for a step that has ended.
+                    Step(self).run(*arguments)
+
+    def listen(self) -> None:
+        try:
+            data = os.read(self.worker, _READ_BYTES)
+        except OSError:
+            data = b""
+        if not data:
+            self.die()
+        self.orders.feed(data)
+
+    def tell(self, *message: Any) -> None:
+        data = memoryview(msgpack.packb(message))
+        try:
+            while data:
+                data = data[os.write(self.worker, data) :]
+        except OSError:
+            self.die()
+
+    def die(self) -> NoReturn:
+        give_up = time.monotonic() + GRACE_SECS
+        while _reap({}) and time.monotonic() < give_up:
+            processes.signal_descendants(signal.SIGKILL)
+            time.sleep(0.005)
+        os._exit(0)
+
+
+class Step:
+    def __init__(self, slot: Slot) -> None:
+        self.slot = slot
+        self.pid = 0
+        self.pipes: dict[int, str] = {}
+        self.pieces: list[tuple[str, float, bytearray]] = []
+        self.gathered = 0
+        self.started = self.last_output = time.monotonic()
+        self.tell_at = self.started + _GATHER_SECS
+        self.kill_at = _NEVER
+        self.ending: str | None = None
+        self.statuses: dict[int, int] = {}
+
+    def run(
+        self,
+        argv: list[bytes],
+        env: dict[bytes, bytes],
+        cwd: str,
+        stdin: str,
+        timeout_secs: float,
+        stall_secs: float,
+    ) -> None:
+        error, is_clean = None, True
+        try:
+            self._spawn(argv, env, cwd, stdin)
+        except (OSError, ValueError) as problem:
+            error = str(problem)
+        else:
+            is_clean = self._watch(timeout_secs, stall_secs)
+        for pipe in list(self.pipes):
+            os.set_blocking(pipe, False)
+            while is_clean and self._read(pipe):
+                pass
+            self._close(pipe)
+        status = self.statuses.get(self.pid)
+        exit_code = None if status is None else os.waitstatus_to_exitcode(status)
+        duration_ms = int(1000 * (time.monotonic() - self.started))
+        ending = self.ending or "exited"
+        self.slot.tell(
+            "ended", self.pid, self.pieces, ending, exit_code, error, duration_ms, is_clean
+        )
+
+    def _spawn(self, argv: list[bytes], env: dict[bytes, bytes], cwd: str, stdin: str) -> None:
+        actions: list[Any] = [(os.POSIX_SPAWN_OPEN, 0, stdin, os.O_RDONLY, 0)]
+        try:
+            for number, stream in ((1, "stdout"), (2, "stderr")):
+                ours, theirs = os.pipe()
+                self.pipes[ours] = stream
+                self.slot.poll.register(ours, select.POLLIN)
+                actions.append((os.POSIX_SPAWN_DUP2, theirs, number))
+            os.chdir(cwd)
+            self.pid = os.posix_spawnp(
+                argv[0], argv, env, file_actions=actions, setpgroup=0, setsigdef=_DEFAULT_SIGNALS
+            )
+        finally:
+            os.chdir("/")
+            for action in actions[1:]:
+                os.close(action[1])
+
+    def _watch(self, timeout_secs: float, stall_secs: float) -> bool:
+        """Return once no descendant is left: True, or False if one cannot be killed."""
+        slot = self.slot
+        while True:
+            now = time.monotonic()
+            timeout_at, stall_at = self.started + timeout_secs, self.last_output + stall_secs
+            if self.pid in self.statuses:
+                self._terminate("exited", now)  # What it left behind.
+            elif any(order == "kill" for order, *_ in slot.orders):
+                self._terminate("interrupted", now)
+            elif now >= min(timeout_at, stall_at):
+                self._terminate("timed_out" if now >= timeout_at else "stalled", now)
+            if now >= self.kill_at:
+                if now >= self.kill_at + GRACE_SECS:
+                    return False
+                processes.signal_descendants(signal.SIGKILL)
+            if now >= self.tell_at or self.gathered >= _GATHER_BYTES:
+                self._tell_running()
+            wake_at = max(self.kill_at, now + 0.01) if self.ending else min(timeout_at, stall_at)
+            wait_secs = min(max(min(wake_at, self.tell_at) - now, 0), 3600)
+            for descriptor, _ in slot.poll.poll(1000 * wait_secs):
+                if descriptor == slot.worker:
+                    slot.listen()
+                elif descriptor == slot.child_exited:
+                    os.read(descriptor, _READ_BYTES)
+                    if not _reap(self.statuses):
+                        self._end_group()
+                        return True
+                else:
+                    self._read(descriptor)
+
+    def _terminate(self, ending: str, now: float) -> None:
+        if self.ending is None:
+            self.ending, self.kill_at = ending, now + GRACE_SECS
+            processes.signal_descendants(signal.SIGTERM)
+
+    def _end_group(self) -> None:
+        if sys.platform != "linux":  # Orphans are not ours there; their group is all we have.
+            with suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)
+
+    def _read(self, pipe: int) -> bool:
+        try:
+            data = os.read(pipe, _READ_BYTES)
+        except BlockingIOError:
+            return False
+        if not data:
+            self._close(pipe)
+            return False
+        stream = self.pipes[pipe]
+        if not self.pieces or self.pieces[-1][0] != stream:
+            self.pieces.append((stream, time.time(), bytearray()))
+        self.pieces[-1][2].extend(data)
+        self.gathered += len(data)
+        self.last_output = time.monotonic()
+        self.tell_at = min(self.tell_at, self.last_output + _GATHER_SECS)
+        return True
+
+    def _tell_running(self) -> None:
+        began = time.monotonic()
+        self.slot.tell("running", self.pid, self.pieces)
+        self.last_output += time.monotonic() - began  # Waiting for the worker is not a stall.
+        self.pieces, self.gathered, self.tell_at = [], 0, _NEVER
+
+    def _close(self, pipe: int) -> None:
+        if self.pipes.pop(pipe, None):
+            self.slot.poll.unregister(pipe)
+            os.close(pipe)
+
+
+def _reap(statuses: dict[int, int]) -> bool:
+    """Collect the children that have exited, and say whether any is left."""
+    try:
+        while (found := os.waitpid(-1, os.WNOHANG))[0]:
+            statuses.setdefault(*found)
+    except ChildProcessError:
+        return False
+    return True
+
+
+if __name__ == "__main__":
+    for inherited in sys.argv[1:]:  # The worker's socket, and a lock that says we are alive.
+        os.set_inheritable(int(inherited), False)
+    processes.adopt_orphans()
+    Slot(int(sys.argv[1])).serve()
