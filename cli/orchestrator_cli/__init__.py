@@ -1,0 +1,1 @@
+"""`orchestrator`: parse, call, print. Whatever is slow to import is imported where it is used."""

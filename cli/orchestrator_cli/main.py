@@ -1,0 +1,75 @@
+"""The root command."""
+
+import importlib
+import sys
+from typing import Any
+
+import click
+
+from orchestrator_bus.errors import OrchestratorError
+from orchestrator_bus.version import VERSION
+from orchestrator_cli import output
+from orchestrator_cli.command import Group
+
+INTERRUPTED = 130
+
+# Each command with its module, which is imported only when the command is used.
+COMMANDS = {
+    "apply": "manifests",
+    "audit": "audit",
+    "daemon": "daemon",
+    "delete": "resources",
+    "describe": "resources",
+    "event": "event",
+    "get": "resources",
+    "init": "daemon",
+    "manifest": "manifests",
+    "run": "run",
+    "service": "daemon",
+    "task": "task",
+    "version": "daemon",
+}
+ALIASES = {
+    "ap": "apply",
+    "rm": "delete",
+    "desc": "describe",
+    "ev": "event",
+    "g": "get",
+    "t": "task",
+}
+
+
+class Root(Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def find(self, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"orchestrator_cli.commands.{COMMANDS[name]}")
+        command: click.Command = getattr(module, name)
+        return command
+
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except OrchestratorError as error:
+            output.print_error(error)
+            sys.exit(1)
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+        except BrokenPipeError:
+            raise  # Click exits quietly.
+        except OSError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(
+    "orchestrator",
+    cls=Root,
+    aliases=ALIASES,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(VERSION, "-V", "--version", message="orchestrator %(version)s")
+def main() -> None:
+    """Run coding agents through durable workflows."""
