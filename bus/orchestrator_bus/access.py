@@ -13,19 +13,20 @@ class Access(StrEnum):
     WORKER = "worker"
     SERVICE = "service"
 
-    def covers(self, needed: str) -> bool:
-        return needed in _COVERS[self]
-
 
 ROLES = (Access.READ_ONLY, Access.OPERATOR, Access.ADMIN)
 
-_COVERS = {
+_COVERS: dict[str, set[Access]] = {
     Access.READ_ONLY: {Access.READ_ONLY},
     Access.OPERATOR: {Access.READ_ONLY, Access.OPERATOR},
     Access.ADMIN: set(ROLES),
     Access.WORKER: {Access.WORKER},
     Access.SERVICE: {Access.SERVICE, Access.READ_ONLY},
 }
+
+
+def covers(held: str, needed: Access) -> bool:
+    return needed in _COVERS[held]
 
 
 def parse_role(text: str) -> Access:

@@ -18,7 +18,7 @@ import structlog
 import zmq
 
 from orchestrator_bus import envelope, operations, sockets
-from orchestrator_bus.access import Access, Caller
+from orchestrator_bus.access import Access, Caller, covers
 from orchestrator_bus.channel import Channel
 from orchestrator_bus.data_dir import DataDir
 from orchestrator_bus.envelope import Frames, Header
@@ -71,8 +71,8 @@ class Door:
         self._monitor.close()
         self.channel.close()
 
-    def _receive(self) -> None:
-        route, first, *rest = self.channel.socket.recv_multipart(copy=False)
+    def _receive(self, frames: list[zmq.Frame]) -> None:
+        route, first, *rest = frames
         peer = self.peers.get(route.bytes) or self._admit(route.bytes, first)
         self._broker.receive(peer, first.bytes, [frame.bytes for frame in rest])
 
@@ -82,8 +82,8 @@ class Door:
         self._by_descriptor.setdefault(int(frame.get(zmq.SRCFD)), []).append(peer)
         return peer
 
-    def _departed(self) -> None:
-        _, descriptor = sockets.read_event(self._monitor.socket)
+    def _departed(self, frames: list[zmq.Frame]) -> None:
+        _, descriptor = sockets.read_event(frames)
         for peer in self._by_descriptor.pop(descriptor, ()):
             # Its last words may still be queued, and must be heard as its own.
             asyncio.get_running_loop().call_soon(self._forget, peer)
@@ -205,7 +205,7 @@ class Broker:
         match header.get("run"):
             case [str(run), str(project)] if peer.door.access == Access.WORKER:
                 # A step never holds more than an operator, or than the person at the socket.
-                trusted = self._local_role.get().covers(Access.OPERATOR)
+                trusted = covers(self._local_role.get(), Access.OPERATOR)
                 role = Access.OPERATOR if trusted else Access.READ_ONLY
                 return Caller(f"run:{run}", role, project=project)
         return Caller(peer.registration.instance, peer.door.access)

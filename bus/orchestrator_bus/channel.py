@@ -8,15 +8,15 @@ import zmq
 from orchestrator_bus.sockets import Socket
 
 # Plain integers, because arithmetic on pyzmq's enums costs more than the calls themselves.
-_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
+_POLLIN = int(zmq.POLLIN)
 _LAST, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 _MESSAGES_PER_TURN = 256
 
 
 class Channel:
-    """Calls `receive` whenever a message waits; `receive` takes that message off the socket."""
+    """Calls `receive` with the frames of each message."""
 
-    def __init__(self, socket: Socket, receive: Callable[[], None]) -> None:
+    def __init__(self, socket: Socket, receive: Callable[[list[zmq.Frame]], None]) -> None:
         self.socket = socket
         self._receive = receive
         self._loop = asyncio.get_running_loop()
@@ -41,10 +41,10 @@ class Channel:
         self._will_look = True
         try:
             for _ in range(_MESSAGES_PER_TURN):
-                if self.socket.closed or not int(self.socket.get(_EVENTS)) & _POLLIN:
+                if not (frames := self._next()):
                     self._will_look = False
                     return
-                self._receive()
+                self._receive(frames)
         finally:
             if self._will_look:
                 self._loop.call_soon(self.drain)
@@ -52,6 +52,14 @@ class Channel:
     def close(self) -> None:
         self._loop.remove_reader(self.socket.fileno())
         self.socket.close()
+
+    def _next(self) -> list[zmq.Frame]:
+        if self.socket.closed or not int(self.socket.get(zmq.EVENTS)) & _POLLIN:
+            return []
+        frames = [self.socket.recv(_LAST, copy=False)]
+        while frames[-1].more:
+            frames.append(self.socket.recv(_LAST, copy=False))
+        return frames
 
     def _look_soon(self) -> None:
         if not self._will_look:

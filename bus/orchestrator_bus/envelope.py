@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from typing import Any, Literal, TypedDict, cast
 
 import msgpack
@@ -44,6 +45,16 @@ _TEXT_RULES = {
 }
 
 
+class _Packer(threading.local):
+    """Making a packer costs more than packing a small message, so each thread keeps one."""
+
+    def __init__(self) -> None:
+        self.pack = msgpack.Packer(default=vars).pack
+
+
+_packer = _Packer()
+
+
 def new_request_id() -> str:
     digits = os.urandom(16).hex()  # The uuid module would add to every command's start-up.
     return f"req-{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
@@ -51,7 +62,8 @@ def new_request_id() -> str:
 
 def pack(value: object) -> bytes:
     """Encode plain data and dataclasses."""
-    return msgpack.packb(value, default=vars)
+    packed: bytes = _packer.pack(value)
+    return packed
 
 
 def unpack(data: bytes) -> Any:
@@ -83,7 +95,7 @@ def encode(header: Header, body: object) -> Frames:
 
 def seal(header: Header) -> bytes:
     header["v"] = PROTOCOL
-    return msgpack.packb(header)
+    return pack(header)
 
 
 def encode_error(request: Header, error: OrchestratorError) -> Frames:

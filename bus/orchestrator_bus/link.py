@@ -76,9 +76,8 @@ class Link:
     def send(self, frames: Frames) -> bool:
         return self._channel.send(frames)
 
-    def _receive(self) -> None:
-        socket = self._channel.socket
-        header, body = envelope.unpack(socket.recv()), socket.recv()
+    def _receive(self, frames: list[zmq.Frame]) -> None:
+        header, body = envelope.unpack(frames[0].bytes), frames[1].bytes
         if header["kind"] == "request":
             self._on_request(header, body)
         elif header["kind"] == "notice":
@@ -86,8 +85,8 @@ class Link:
         elif (waiter := self._waiting.get(header["tag"])) and not waiter.done():
             waiter.set_result((header, body))
 
-    def _connection_changed(self) -> None:
-        event, _ = sockets.read_event(self._monitor.socket)
+    def _connection_changed(self, frames: list[zmq.Frame]) -> None:
+        event, _ = sockets.read_event(frames)
         if self._registering:
             self._registering.cancel()
         if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:

@@ -12,7 +12,7 @@ Nothing here imports pydantic: services validate, so that clients start quickly.
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypedDict, TypeVar, dataclass_transform
 
-from orchestrator_bus.access import Access, Caller
+from orchestrator_bus.access import Access, Caller, covers
 from orchestrator_bus.errors import Code, OrchestratorError
 
 Reply = TypeVar("Reply")
@@ -48,7 +48,7 @@ class Declaration(NamedTuple):
 
 def require(caller: Caller, needed: Access, action: str) -> None:
     """Refuse a caller that holds less than `needed`."""
-    if Access(caller.access).covers(needed):
+    if covers(caller.access, needed):
         return
     if needed in (Access.WORKER, Access.SERVICE):
         raise OrchestratorError(Code.AUTHORIZATION_DENIED, f"only a {needed} may call {action}")

@@ -49,9 +49,9 @@ def probe(path: Path) -> OSError | None:
     return None
 
 
-def read_event(monitor: Socket) -> tuple[int, int]:
-    """The next event of a monitor socket, and the descriptor that it is about."""
-    event, descriptor = struct.unpack("=hi", monitor.recv_multipart()[0])
+def read_event(frames: list[zmq.Frame]) -> tuple[int, int]:
+    """A monitor socket's event, and the descriptor that it is about."""
+    event, descriptor = struct.unpack("=hi", frames[0].bytes)
     return event, descriptor
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import BinaryIO
 
-from orchestrator_bus.operations.tasks import LogEntry
+from orchestrator_bus.operations.tasks import FollowPage, LogEntry
 from orchestrator_cli.output import plain
 
 _LONGEST_HELD_BYTES = 2**16
@@ -46,6 +46,11 @@ class LogPrinter:
         waiting = set(but)
         for source in [source for source in self._held if source[0] not in waiting]:
             self._write(self._held.pop(source))
+
+    def release_finished(self, page: FollowPage) -> None:
+        """Keep back a line only while its run goes on beside others."""
+        running = [each["run_id"] for each in page["running"]]
+        self.release(but=running if len(running) > 1 and not page["done"] else ())
 
     def release_run(self, run_id: str) -> None:
         self.release(but=(run for run, _ in self._held if run != run_id))

@@ -17,7 +17,9 @@ def follow(task: str, *, logs: bool, interval: float, timeout: float = 0) -> Tas
     printer, panel = LogPrinter(), _Panel() if sys.stderr.isatty() else None
     started = told_at = time.monotonic()
     told = None
-    request = FollowTask(task=task, logs=logs, wait_secs=min(interval, timeout or interval, 30))
+    request = FollowTask(
+        task=task, logs=logs, events="notable", wait_secs=min(interval, timeout or interval, 30)
+    )
     try:
         for page in connect().stream(request):
             if panel and (page["logs"] or page["events"]):
@@ -68,25 +70,18 @@ def _print_in_order(page: FollowPage, printer: LogPrinter) -> None:
                 printer.release_run(entry["payload"]["run_id"])
             if line := _describe(entry):
                 printer.say(line)
-    if len(page["running"]) <= 1:
-        printer.release()
+    printer.release_finished(page)
 
 
 def _describe(event: EventInfo) -> str | None:
-    """A line for each task-scoped step, and for an item's step only if it went wrong."""
     kind, about = event["event_type"], event["payload"]
     if "step_scope" not in about:
         return None
-    name, is_routine = (
-        label(about["step"], about["item"]),
-        about["item"] not in (None, "__UNASSIGNED__"),
-    )
+    name = label(about["step"], about["item"])
     if kind == "worker_lost":
         return f"[{name}] lost worker {about['worker']}"
     if kind == "step_finished" and "error" in about:
         return f"[{name}] failed{' (tolerated)' * ('tolerated' in about)}: {about['error']}"
-    if is_routine:
-        return None
     if kind == "step_started":
         return f"[{name}] started"
     if kind == "step_skipped":

@@ -30,8 +30,9 @@ class Redactor:
         kept_from = max(len(text) - _CONTEXT_BYTES, 0)
         was_masking, self._masking = self._masking, False
         pieces = []
-        lowered = text.lower()
-        matches = self._pattern.finditer(text) if any(w in lowered for w in self._words) else ()
+        # Plain searches rule out most text many times faster than the pattern would.
+        is_suspect = any(map(text.lower().__contains__, self._words))
+        matches = self._pattern.finditer(text) if is_suspect else ()
         for match in matches:
             start, end = match.span(match.lastgroup or 0)
             if end > copied:

@@ -233,7 +233,8 @@ class FollowTask(Operation[FollowPage], name="task.follow", access=Access.READ_O
 
     task: str
     logs: bool = True
-    events: bool = True
+    # `notable` leaves out what goes well for one item of many.
+    events: Literal["all", "notable", "none"] = "all"
     # With cursor 0: begin this many lines before the end of the output, not at its start.
     tail: int | None = field(default=None, metadata={"ge": 0})
     # How long to wait for news before an empty page. With 0, stop at what is stored now.

@@ -206,7 +206,7 @@ def cancel(task_id: str, form: str) -> None:
 def wait(task_id: str, timeout: float, form: str) -> None:
     """Wait until a task ends or pauses. Exits 0 only if it completed."""
     give_up = time.monotonic() + timeout
-    request = FollowTask(task=task_id, logs=False, events=False, wait_secs=min(timeout, 0.5) or 10)
+    request = FollowTask(task=task_id, logs=False, events="none", wait_secs=min(timeout, 0.5) or 10)
     for page in connect().stream(request):
         found = page["task"]
         if timeout and time.monotonic() >= give_up and not page["done"]:
@@ -230,13 +230,12 @@ def logs(task_id: str, follow: bool, tail: int, everything: bool, timestamps: bo
     """Print what a task's steps wrote to stdout and stderr."""
     printer = LogPrinter(merge=True, timestamps=timestamps)
     request = FollowTask(
-        task=task_id, events=False, tail=None if everything else tail, wait_secs=10 * follow
+        task=task_id, events="none", tail=None if everything else tail, wait_secs=10 * follow
     )
     for page in connect().stream(request):
         for entry in page["logs"]:
             printer.add(entry)
-        running = [each["run_id"] for each in page["running"]]
-        printer.release(but=running if len(running) > 1 and not page["done"] else ())
+        printer.release_finished(page)
         printer.flush()
 
 

@@ -43,7 +43,7 @@ class Database:
         self._migrations = migrations
         self.is_sqlite = url.get_backend_name() == "sqlite"
         if self.is_sqlite:
-            self.engine = create_engine(url, paramstyle="named", connect_args={"timeout": 30})
+            self.engine = create_engine(url, connect_args={"timeout": 30})
             event.listen(self.engine, "connect", _configure_sqlite)
         else:
             self.engine = create_engine(url, pool_pre_ping=True)
@@ -109,6 +109,13 @@ class Database:
                 raise unavailable(error) from error
 
         return await asyncio.to_thread(run)
+
+    def is_outage(self, error: Exception) -> bool:
+        """Whether the database or the disk failed, and not the data that it was given."""
+        driver = self.engine.dialect.loaded_dbapi
+        return isinstance(
+            getattr(error, "orig", error), driver.OperationalError | driver.InterfaceError
+        )
 
     def upsert(self, table: Table, *changing: str) -> Insert:
         """Insert a row, or update the `changing` columns (by default all) of the one there."""

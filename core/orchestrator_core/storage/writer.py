@@ -9,11 +9,12 @@ import asyncio
 from collections.abc import Callable
 from contextvars import Context
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import structlog
 from sqlalchemy import Connection, Dialect
-from sqlalchemy.exc import InterfaceError, OperationalError
+from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.dml import ValuesBase
 
 from orchestrator_bus.errors import OrchestratorError
@@ -30,17 +31,20 @@ class Batch:
     """One transaction, as the changes in it see it."""
 
     def __init__(self, connection: Connection) -> None:
+        connection.begin()
         self.connection = connection
+        self._cursor = connection.connection.cursor()
         self.followups: list[Callable[[], object]] = []
 
     def write(self, statement: ValuesBase, rows: list[Row]) -> None:
         """Run a long-lived statement for rows of plain values that all have the same keys.
 
-        It is compiled once, because `Connection.execute` costs more than the write itself.
+        It is compiled once and given to the driver, because for a step's few small rows
+        `Connection.execute` costs more than the write itself.
         """
         if rows:
-            sql = _compiled(statement, self.connection.dialect, tuple(rows[0]))
-            self.connection.exec_driver_sql(sql, rows)
+            sql, order = _compiled(statement, self.connection.dialect, tuple(rows[0]))
+            self._cursor.executemany(sql, list(map(order, rows)) if order else rows)
 
     def after_commit(self, followup: Callable[[], object]) -> None:
         self.followups.append(followup)
@@ -76,10 +80,6 @@ class Writer:
         self._due = False
         self._connection: Connection | None = None  # None while memory cannot be trusted.
 
-    @property
-    def usable(self) -> bool:
-        return self._connection is not None
-
     def submit(self, change: Callable[[Batch], T]) -> asyncio.Future[T]:
         """The future has the change's result once it is committed."""
         future = self._loop.create_future()
@@ -110,10 +110,11 @@ class Writer:
             if self._memory:
                 self._memory.save(batch)
             batch.connection.commit()
-        except (OperationalError, InterfaceError) as error:
-            log.error("database_unavailable", error=str(error.orig))
-            self._give_up(waiting, unavailable(error))
         except Exception as error:
+            if self._database.is_outage(error):
+                log.error("database_unavailable", error=unavailable(error).message)
+                self._give_up(waiting, unavailable(error))
+                return
             log.exception("batch_failed", changes=len(waiting))
             if len(waiting) <= 1:
                 self._give_up(waiting, error)
@@ -164,5 +165,10 @@ def _settle(waiting: _Waiting, outcome: Any) -> None:
 
 
 @lru_cache(maxsize=256)
-def _compiled(statement: ValuesBase, dialect: Dialect, keys: tuple[str, ...]) -> str:
-    return str(statement.compile(dialect=dialect, column_keys=list(keys), for_executemany=True))
+def _compiled(
+    statement: ValuesBase, dialect: Dialect, keys: tuple[str, ...]
+) -> tuple[str, Callable[[Row], Any] | None]:
+    """The SQL and, if the driver takes values by position, what puts a row in that order."""
+    compiled = statement.compile(dialect=dialect, column_keys=list(keys), for_executemany=True)
+    assert isinstance(compiled, SQLCompiler)
+    return str(compiled), itemgetter(*compiled.positiontup) if compiled.positiontup else None

@@ -117,7 +117,16 @@ runs = Table(
     _required("started_at", Double),
     Column("ended_at", Double),
     _required("command", LargeBinary),
-    Column("output", LargeBinary),  # Last, so that reading the others never walks through it.
+    sqlite_with_rowid=False,
+)
+
+# What later steps can read of a run. There is no row if that is nothing.
+outputs = Table(
+    "outputs",
+    metadata,
+    Column("task_id", Id, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    _required("output", LargeBinary),
 )
 
 # Events and log entries take their ids from one sequence, so one cursor reads both in order.
@@ -128,8 +137,9 @@ events = Table(
     Column("id", BigInteger, primary_key=True),
     Column("item_id", Id),
     _required("type", Text),
-    _required("payload", LargeBinary),
+    _required("routine", Boolean),  # About one item of many, with nothing wrong.
     _required("created_at", Double),
+    _required("payload", LargeBinary),
     sqlite_with_rowid=False,
 )
 
@@ -149,4 +159,4 @@ logs = Table(
     sqlite_with_rowid=False,
 )
 
-OF_A_TASK = (plans, items, runs, events, logs)
+OF_A_TASK = (plans, items, runs, outputs, events, logs)

@@ -1,6 +1,7 @@
 """From an assignment to the process that is started for it."""
 
 import os
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,12 +55,13 @@ def prepare(
             variables["prompt_file"] = prompt_file
             stdin = prompt_file if agent.delivery == "stdin" else stdin
     command, carried = _render_command(assignment, variables)
-    environment = _inherited(runner.env_allowlist)
-    environment |= {name.encode(): value.encode() for name, value in (env | carried).items()}
+    added = {name.encode(): value.encode() for name, value in (env | carried).items()}
+    allowlist = None if runner.env_allowlist is None else tuple(runner.env_allowlist)
+    environment = _inherited(allowlist) | added | own_env
     environment[b"PATH"] = tools + b":" + environment.get(b"PATH", os.defpath.encode())
     launch = Launch(
         argv=[runner.shell.encode(), runner.shell_arg.encode(), command.encode()],
-        env=environment | own_env,
+        env=environment,
         cwd=cwd,
         stdin=stdin,
         timeout_secs=assignment.timeout_secs,
@@ -94,7 +96,8 @@ def _render_command(
         raise CannotStart(f"[unsafe_substitution] {error}; {remedy}") from None
 
 
-def _inherited(allowlist: list[str] | None) -> dict[bytes, bytes]:
+@lru_cache(maxsize=64)
+def _inherited(allowlist: tuple[str, ...] | None) -> dict[bytes, bytes]:
     if allowlist is None:
         return dict(os.environb)
     names = (name.encode() for name in allowlist)

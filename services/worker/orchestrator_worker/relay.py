@@ -24,10 +24,9 @@ class Relay:
     def close(self) -> None:
         self._channel.close()
 
-    def _receive(self) -> None:
-        route, *frames = self._channel.socket.recv_multipart()
-        if len(frames) == 2:
-            in_background(self._pass_on(route, *frames))
+    def _receive(self, frames: list[zmq.Frame]) -> None:
+        if len(frames) == 3:
+            in_background(self._pass_on(*(frame.bytes for frame in frames)))
 
     async def _pass_on(self, route: bytes, head: bytes, body: bytes) -> None:
         header: Header = {}

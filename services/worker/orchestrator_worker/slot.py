@@ -22,6 +22,7 @@ from orchestrator_worker import processes
 
 GRACE_SECS = 5  # From SIGTERM to SIGKILL.
 
+_QUICK_MS = 10
 _GATHER_SECS = 0.05  # A step that is over by then costs its worker one message.
 _GATHER_BYTES = 2**20
 _READ_BYTES = 2**16
@@ -33,6 +34,7 @@ _DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUI
 class Slot:
     def __init__(self, worker: int) -> None:
         self.worker = worker
+        self.pack = msgpack.Packer().pack
         self.orders = msgpack.Unpacker()
         self.child_exited, notify = os.pipe()
         os.set_blocking(notify, False)
@@ -59,7 +61,7 @@ class Slot:
         self.orders.feed(data)
 
     def tell(self, *message: Any) -> None:
-        data = memoryview(msgpack.packb(message))
+        data = memoryview(self.pack(message))
         try:
             while data:
                 data = data[os.write(self.worker, data) :]
@@ -79,6 +81,7 @@ class Step:
         self.slot = slot
         self.pid = 0
         self.pipes: dict[int, str] = {}
+        self.is_polled = False
         self.pieces: list[tuple[str, float, bytearray]] = []
         self.gathered = 0
         self.started = self.last_output = time.monotonic()
@@ -122,7 +125,6 @@ class Step:
             for number, stream in ((1, "stdout"), (2, "stderr")):
                 ours, theirs = os.pipe()
                 self.pipes[ours] = stream
-                self.slot.poll.register(ours, select.POLLIN)
                 actions.append((os.POSIX_SPAWN_DUP2, theirs, number))
             os.chdir(cwd)
             self.pid = os.posix_spawnp(
@@ -136,6 +138,12 @@ class Step:
     def _watch(self, timeout_secs: float, stall_secs: float) -> bool:
         """Return once no descendant is left: True, or False if one cannot be killed."""
         slot = self.slot
+        # The pipes hold a quick step's output, so its exit is all that needs to wake us.
+        if slot.poll.poll(_QUICK_MS) == [(slot.child_exited, select.POLLIN)] and self._is_over():
+            return True
+        for pipe in self.pipes:
+            slot.poll.register(pipe, select.POLLIN)
+        self.is_polled = True
         while True:
             now = time.monotonic()
             timeout_at, stall_at = self.started + timeout_secs, self.last_output + stall_secs
@@ -157,9 +165,7 @@ class Step:
                 if descriptor == slot.worker:
                     slot.listen()
                 elif descriptor == slot.child_exited:
-                    os.read(descriptor, _READ_BYTES)
-                    if not _reap(self.statuses):
-                        self._end_group()
+                    if self._is_over():
                         return True
                 else:
                     self._read(descriptor)
@@ -169,10 +175,14 @@ class Step:
             self.ending, self.kill_at = ending, now + GRACE_SECS
             processes.signal_descendants(signal.SIGTERM)
 
-    def _end_group(self) -> None:
+    def _is_over(self) -> bool:
+        os.read(self.slot.child_exited, 4096)
+        if _reap(self.statuses):
+            return False
         if sys.platform != "linux":  # Orphans are not ours there; their group is all we have.
             with suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)
+        return True
 
     def _read(self, pipe: int) -> bool:
         try:
@@ -199,7 +209,8 @@ class Step:
 
     def _close(self, pipe: int) -> None:
         if self.pipes.pop(pipe, None):
-            self.slot.poll.unregister(pipe)
+            if self.is_polled:
+                self.slot.poll.unregister(pipe)
             os.close(pipe)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import msgpack
 
+from orchestrator_bus.envelope import pack
 from orchestrator_worker import processes
 from orchestrator_worker.launch import Launch
 
@@ -66,7 +67,7 @@ class Slot:
 
     def send(self, *order: Any) -> None:
         with suppress(OSError):  # The slot is dead, which the next read finds out.
-            self._socket.sendall(msgpack.packb(order))
+            self._socket.sendall(pack(order))
 
     def hang_up(self) -> None:
         self._slots.all.remove(self)

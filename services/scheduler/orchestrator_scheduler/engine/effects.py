@@ -12,6 +12,7 @@ class Event(NamedTuple):
     type: str
     item_id: str | None
     payload: dict[str, Any]
+    routine: bool  # About one item of many, with nothing wrong.
 
 
 @dataclass
@@ -34,7 +35,8 @@ class Turn:
     effects: Effects
 
     def emit(self, event: str, item: Item | None = None, /, **payload: Any) -> None:
-        self.effects.events.append(Event(event, item.id if item else None, payload))
+        routine = self._is_routine(event, item, payload)
+        self.effects.events.append(Event(event, item.id if item else None, payload, routine))
 
     def emit_step(self, event: str, item: Item | None, step: Step, /, **payload: Any) -> None:
         """The events of a task-scoped step are attached to the first item."""
@@ -45,8 +47,13 @@ class Turn:
             "cycle": self.task.position.cycle,
             "item": item.path if item else None,
         }
-        self.effects.events.append(Event(event, (item or self.task.items[0]).id, about | payload))
+        item_id, routine = (item or self.task.items[0]).id, self._is_routine(event, item, payload)
+        self.effects.events.append(Event(event, item_id, about | payload, routine))
 
     def changed(self, item: Item | None) -> None:
         if item:  # The task's own lane is stored after every turn.
             self.effects.items.append(item)
+
+    def _is_routine(self, event: str, item: Item | None, payload: dict[str, Any]) -> bool:
+        is_trouble = "error" in payload or event == "worker_lost"
+        return item is not None and len(self.task.items) > 1 and not is_trouble

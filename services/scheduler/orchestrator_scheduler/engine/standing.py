@@ -29,7 +29,7 @@ class Standing:
         return its.status if its.status_at > ours.status_at else ours.status
 
     def role(self, role: str) -> RoleResult:
-        ours, its = (lane.roles.get(role, _NEVER) for lane in self._lanes)
+        ours, its = self._lanes[0].roles.get(role, _NEVER), self._lanes[1].roles.get(role, _NEVER)
         return its if its.at > ours.at else ours
 
     def ran(self, role: str) -> bool:

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import Connection, Table, bindparam, select
+from sqlalchemy import Connection, Select, Table, bindparam, func, select
 
 from orchestrator_bus.operations.tasks import FollowPage, FollowTask, LogEntry, RunningStep
 from orchestrator_core.runtime.call import Call
@@ -23,13 +24,15 @@ _MOST_RUNNING_SHOWN = 100
 # A reader that was woken for every step would cost more than the steps do.
 _GATHER_SECS = 0.05
 
-_AFTER = {
-    table: select(table)
-    .where(table.c.task_id == bindparam("task"), table.c.id > bindparam("cursor"))
-    .order_by(table.c.id)
-    .limit(_PAGE_ROWS)
-    for table in (events, logs)
-}
+
+def _after_cursor(table: Table) -> Select[*tuple[Any, ...]]:
+    unread = (table.c.task_id == bindparam("task"), table.c.id > bindparam("cursor"))
+    return select(table).where(*unread).order_by(table.c.id).limit(_PAGE_ROWS)
+
+
+_LOGS = _after_cursor(logs)
+_EVENTS = {"all": _after_cursor(events), "notable": _after_cursor(events).where(~events.c.routine)}
+_LAST_EVENT = select(func.max(events.c.id)).where(events.c.task_id == bindparam("task"))
 
 
 @handles(FollowTask)
@@ -52,7 +55,7 @@ async def follow(scheduler: Scheduler, call: Call, request: FollowTask) -> Follo
     ):
         page, is_full = await read()
         if not is_full and not page["done"]:
-            awaited = news if request.logs or request.events else rest
+            awaited = news if request.logs or request.events != "none" else rest
             is_empty = not page["logs"] and not page["events"]
             has_news = is_empty and await arrives(awaited, within=request.wait_secs)
             if await arrives(rest, within=_GATHER_SECS) or has_news:
@@ -73,20 +76,16 @@ def _read(
     cursor, skip = request.cursor, 0
     if request.tail is not None and not cursor:
         cursor, skip = _tail_start(connection, files, task_id, request.tail)
-
-    def after_cursor(table: Table) -> Sequence[Record]:
-        return connection.execute(_AFTER[table], {"task": task_id, "cursor": cursor}).all()
-
-    event_rows = after_cursor(events) if request.events else []
-    log_rows = after_cursor(logs) if request.logs else []
+    place = {"task": task_id, "cursor": cursor}
+    event_rows = (
+        connection.execute(_EVENTS[request.events], place).all() if request.events != "none" else []
+    )
+    log_rows = connection.execute(_LOGS, place).all() if request.logs else []
     # Where one list was cut, the other must stop too, or the cursor would pass unread rows.
     cuts = [rows[-1].id for rows in (event_rows, log_rows) if len(rows) == _PAGE_ROWS]
     cuts += _byte_limit(log_rows)
-    end = (
-        min(cuts)
-        if cuts
-        else max([cursor, *(rows[-1].id for rows in (event_rows, log_rows) if rows)])
-    )
+    last_log = log_rows[-1].id if log_rows else cursor
+    end = min(cuts) if cuts else max(last_log, connection.scalar(_LAST_EVENT, place) or 0)
     entries = [_log_entry(files, row) for row in log_rows if row.id <= end]
     if skip:
         entries[0]["data"] = entries[0]["data"][skip:]

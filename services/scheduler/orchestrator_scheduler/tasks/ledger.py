@@ -17,6 +17,7 @@ from orchestrator_scheduler.tasks import records
 _IDS_RESERVED_AT_ONCE = 10_000
 _UPDATE_TASK = tables.tasks.update().where(tables.tasks.c.id == bindparam("task_id"))
 _INSERT_TASK, _INSERT_PLAN = tables.tasks.insert(), tables.plans.insert()
+_INSERT_OUTPUT = tables.outputs.insert()
 _INSERT_EVENT, _INSERT_LOG = tables.events.insert(), tables.logs.insert()
 
 
@@ -36,15 +37,7 @@ class Ledger:
         )
         self._upsert_run = database.upsert(
             tables.runs,
-            *(
-                "state",
-                "exit_code",
-                "stdout_bytes",
-                "stderr_bytes",
-                "ended_at",
-                "command",
-                "output",
-            ),
+            *("state", "exit_code", "stdout_bytes", "stderr_bytes", "ended_at", "command"),
         )
         self._last_id = self._reserved_id = 0
         self._clear()
@@ -69,7 +62,7 @@ class Ledger:
             self._items[item] = task
         for run in effects.runs:
             self._runs[run] = task
-        for kind, item_id, payload in effects.events:
+        for kind, item_id, payload, routine in effects.events:
             self._last_id += 1
             self._events.append(
                 {
@@ -77,6 +70,7 @@ class Ledger:
                     "id": self._last_id,
                     "item_id": item_id,
                     "type": kind,
+                    "routine": routine,
                     "payload": pack(
                         payload | {"request_id": request_id} if request_id else payload
                     ),
@@ -113,6 +107,7 @@ class Ledger:
         batch.write(_UPDATE_TASK, tasks)
         batch.write(self._upsert_item, items)
         batch.write(self._upsert_run, [records.run_row(task, r) for r, task in self._runs.items()])
+        batch.write(_INSERT_OUTPUT, records.output_rows(self._runs))
         batch.write(_INSERT_EVENT, self._events)
         batch.write(_INSERT_LOG, self._logs)
         if self._last_id > self._reserved_id:

@@ -1,9 +1,8 @@
 """Reading tasks, their items and their events."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Connection, Table, func, select
 
 from orchestrator_bus.operations.tasks import (
     AgentState,
@@ -79,24 +78,22 @@ async def get_task(scheduler: Scheduler, call: Call, request: GetTask) -> TaskDe
         plan = records.load_plan(connection, task.id)
         truncated = []
 
-        def newest(query: Select[Any], key: str) -> Sequence[Record]:
-            table = query.get_final_froms()[0]
-            query = query.filter_by(task_id=task.id).order_by(table.c[key].desc())
+        def newest(table: Table, key: str) -> Sequence[Record]:
+            query = select(table).filter_by(task_id=task.id).order_by(table.c[key].desc())
             rows = connection.execute(query.limit(_NEWEST + 1)).all()
             if len(rows) > _NEWEST:
-                truncated.append(str(table))
+                truncated.append(table.name)
             return rows[:_NEWEST][::-1]
 
-        without_output = select(*(column for column in runs.c if column is not runs.c.output))
         return TaskDetails(
             task=views.summary(task, has_workers=has_workers),
             step_progress=_step_progress(connection, task.id, plan),
-            items=[views.item_info(row) for row in newest(select(items), "order_no")],
+            items=[views.item_info(row) for row in newest(items, "order_no")],
             runs=[
                 views.run_info(row, task, plan.workspace.work_dir, scheduler.log_files)
-                for row in newest(without_output, "number")
+                for row in newest(runs, "number")
             ],
-            events=[views.event_info(row) for row in newest(select(events), "id")],
+            events=[views.event_info(row) for row in newest(events, "id")],
             agent_states=[],
             graph_debug=[],
             truncated=truncated,

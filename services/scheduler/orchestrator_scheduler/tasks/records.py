@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection, or_, select
 
 from orchestrator_bus.envelope import pack, unpack
-from orchestrator_bus.operations.workers import Output
+from orchestrator_bus.operations.workers import Exit, Output
 from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.manifests.workspace import Workspace
 from orchestrator_core.storage.database import Record
@@ -14,8 +14,9 @@ from orchestrator_scheduler.engine import lanes
 from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.engine.state import UNFINISHED, Item, Lane, Position, Run, Task
 from orchestrator_scheduler.engine.variables import remember
-from orchestrator_scheduler.tables import items, plans, runs
+from orchestrator_scheduler.tables import items, outputs, plans, runs
 
+_NO_OUTPUT = Output()
 _LANE = TypeAdapter(Lane)
 _POSITION = TypeAdapter(Position)
 
@@ -80,8 +81,15 @@ def run_row(task: Task, run: Run) -> dict[str, Any]:
         "started_at": run.started_at,
         "ended_at": run.ended_at,
         "command": run.command.encode(),
-        "output": pack(run.output) if run.output else None,
     }
+
+
+def output_rows(changed: dict[Run, Task]) -> list[dict[str, Any]]:
+    return [
+        {"task_id": task.id, "number": run.number, "output": pack(run.output)}
+        for run, task in changed.items()
+        if run.output and run.output != _NO_OUTPUT
+    ]
 
 
 def load_plan(connection: Connection, task_id: str) -> Plan:
@@ -111,7 +119,12 @@ def load_task(connection: Connection, row: Record) -> Task:
         items.c.task_id == task.id, or_(items.c.failing, items.c.status.in_(UNFINISHED))
     )
     still_read = or_(runs.c.order_no == 0, runs.c.order_no.in_(open_lanes))
-    query = select(runs).where(runs.c.task_id == task.id, still_read).order_by(runs.c.number)
+    query = (
+        select(runs, outputs.c.output)
+        .outerjoin(outputs, (outputs.c.task_id == task.id) & (outputs.c.number == runs.c.number))
+        .where(runs.c.task_id == task.id, still_read)
+        .order_by(runs.c.number)
+    )
     for each in connection.execute(query):
         _restore_run(task, each)
     lanes.line_up(task)
@@ -135,9 +148,9 @@ def _item(row: Record) -> Item:
 def _restore_run(task: Task, row: Record) -> None:
     item = task.items[row.order_no - 1] if row.order_no else None
     step = task.plan.step_by_id[row.step]
-    if row.output:
-        values = item.values if item else task.values
-        remember(values, step, row.number, row.exit_code, Output(**unpack(row.output)))
+    if row.exit_code not in (None, Exit.INTERRUPTED):
+        output = Output(**unpack(row.output)) if row.output else _NO_OUTPUT
+        remember(item.values if item else task.values, step, row.number, row.exit_code, output)
     elif row.state != "ended":
         task.silent_runs += row.state == "silent"
         task.runs[task.run_id(row.number)] = Run(

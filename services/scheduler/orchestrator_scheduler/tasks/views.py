@@ -78,7 +78,7 @@ def run_info(row: Record, task: Record, work_dir: str, log_files: LogFiles) -> R
 
 
 def event_info(row: Record) -> EventInfo:
-    task_id, event_id, item_id, kind, payload, created_at = row
+    task_id, event_id, item_id, kind, _routine, created_at, payload = row
     return EventInfo(
         id=event_id,
         task_id=task_id,

@@ -23,8 +23,9 @@ def upgrade() -> None:
         sa.Column("id", sa.BigInteger(), nullable=False),
         sa.Column("item_id", ID, nullable=True),
         sa.Column("type", sa.Text(), nullable=False),
-        sa.Column("payload", sa.LargeBinary(), nullable=False),
+        sa.Column("routine", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("payload", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("task_id", "id"),
         sqlite_with_rowid=False,
     )
@@ -58,6 +59,13 @@ def upgrade() -> None:
         sa.Column("data", sa.LargeBinary(), nullable=True),
         sa.PrimaryKeyConstraint("task_id", "id"),
         sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "outputs",
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("output", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("task_id", "number"),
     )
     op.create_table(
         "plans",
@@ -95,8 +103,8 @@ def upgrade() -> None:
         sa.Column("started_at", sa.Double(), nullable=False),
         sa.Column("ended_at", sa.Double(), nullable=True),
         sa.Column("command", sa.LargeBinary(), nullable=False),
-        sa.Column("output", sa.LargeBinary(), nullable=True),
         sa.PrimaryKeyConstraint("task_id", "number"),
+        sqlite_with_rowid=False,
     )
     op.create_table(
         "scheduler_outbox",
