@@ -109,7 +109,8 @@ class Client:
                 reply: Reply = self._send(header, request)
                 return reply
             except OrchestratorError as error:
-                if error.code not in _NO_ANSWER:
+                is_outage = error.code == Code.SIDE_EFFECT_UNAVAILABLE and "key" not in header
+                if error.code not in _NO_ANSWER and not is_outage:
                     raise
                 maybe_done |= error.code in (Code.OUTCOME_UNKNOWN, Code.DEADLINE_EXCEEDED)
                 away_since = away_since or time.monotonic()

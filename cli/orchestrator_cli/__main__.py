@@ -1,3 +1,17 @@
-from orchestrator_cli.main import main
+"""The entry point."""
 
-main(prog_name="orchestrator")
+import gc
+
+
+def start() -> None:
+    # Imports make only objects that last, so collecting during them, or at exit, is wasted time.
+    gc.disable()
+    from orchestrator_cli.main import main
+
+    gc.freeze()
+    gc.enable()
+    main(prog_name="orchestrator")
+
+
+if __name__ == "__main__":
+    start()

@@ -2,8 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterable
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from orchestrator_bus.operations.tasks import FollowPage, LogEntry
 from orchestrator_cli.output import plain
@@ -14,7 +13,10 @@ _LONGEST_HELD_BYTES = 2**16
 class LogPrinter:
     """With `merge`, both streams go to stdout, and each change of run is named on stderr."""
 
-    def __init__(self, *, merge: bool = False, timestamps: bool = False) -> None:
+    def __init__(
+        self, *, merge: bool = False, timestamps: bool = False, notes: TextIO | None = None
+    ) -> None:
+        self._notes = (notes or sys.stderr).buffer
         self._merge = merge
         self._timestamps = timestamps
         self._files = {
@@ -23,6 +25,8 @@ class LogPrinter:
         }
         self._held: dict[tuple[str, str], LogEntry] = {}  # Unfinished lines, by run and stream.
         self._unfinished: dict[BinaryIO, tuple[str, str]] = {}  # Whose line a file is in.
+        self._contending: set[str] = set()
+        self._last_entries: dict[tuple[str, str], int] = {}
         self._last_run: str | None = None
         self._last_file = sys.stdout.buffer
 
@@ -30,39 +34,33 @@ class LogPrinter:
     def mid_line(self) -> bool:
         return any(file.isatty() for file in self._unfinished)
 
+    def turn_to(self, page: FollowPage) -> None:
+        """Call this before adding a page's entries."""
+        running = {each["run_id"] for each in page["running"]}
+        self._contending = running if len(running) > 1 and not page["done"] else set()
+        self._last_entries = {(each["run_id"], each["stream"]): each["id"] for each in page["logs"]}
+        for source in [source for source in self._held if source not in self._last_entries]:
+            if source[0] not in self._contending:
+                self._write(self._held.pop(source))
+
     def add(self, entry: LogEntry) -> None:
+        """Write an entry. An unfinished line waits if its end may be coming among other lines."""
         source = (entry["run_id"], entry["stream"])
+        may_wait = source[0] in self._contending or entry["id"] != self._last_entries[source]
         if earlier := self._held.pop(source, None):
             entry = earlier | {"data": earlier["data"] + entry["data"]}
         lines, newline, rest = entry["data"].rpartition(b"\n")
-        if len(rest) > _LONGEST_HELD_BYTES or not rest:
-            self._write(entry)
-            return
-        self._write(entry | {"data": lines + newline})
-        self._held[source] = entry | {"data": rest}
-
-    def release(self, but: Iterable[str] = ()) -> None:
-        """Write the unfinished lines, except those of the runs named."""
-        waiting = set(but)
-        for source in [source for source in self._held if source[0] not in waiting]:
-            self._write(self._held.pop(source))
-
-    def release_finished(self, page: FollowPage) -> None:
-        """Keep back a line only while its run goes on beside others."""
-        running = [each["run_id"] for each in page["running"]]
-        self.release(but=running if len(running) > 1 and not page["done"] else ())
-
-    def release_run(self, run_id: str) -> None:
-        self.release(but=(run for run, _ in self._held if run != run_id))
+        if may_wait and 0 < len(rest) <= _LONGEST_HELD_BYTES:
+            self._held[source] = entry | {"data": rest}
+            entry = entry | {"data": lines + newline}
+        self._write(entry)
 
     def say(self, line: str) -> None:
-        """Write a line of our own to stderr, in its place among the output."""
-        for file in [
-            file for file in self._unfinished if file is sys.stderr.buffer or file.isatty()
-        ]:
+        """Write a line of our own, in its place among the output."""
+        for file in [file for file in self._unfinished if file is self._notes or file.isatty()]:
             del self._unfinished[file]
             self._put(file, b"\n")
-        self._put(sys.stderr.buffer, f"{plain(line)}\n".encode())
+        self._put(self._notes, f"{plain(line)}\n".encode())
 
     def flush(self) -> None:
         self._last_file.flush()

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from typing import Any
+from typing import Any, TextIO
 
 from orchestrator_bus.operations.tasks import EventInfo, FollowPage, FollowTask, TaskSummary
 from orchestrator_cli import output
@@ -12,9 +12,11 @@ from orchestrator_cli.log_printer import LogPrinter, label
 _MOST_STEPS_SHOWN = 10
 
 
-def follow(task: str, *, logs: bool, interval: float, timeout: float = 0) -> TaskSummary:
+def follow(
+    task: str, to: TextIO, *, logs: bool, interval: float, timeout: float = 0
+) -> TaskSummary:
     """Show a task's progress until it ends or pauses, or for `timeout` seconds."""
-    printer, panel = LogPrinter(), _Panel() if sys.stderr.isatty() else None
+    printer, panel = LogPrinter(notes=to), _Panel(to) if to.isatty() else None
     started = told_at = time.monotonic()
     told = None
     request = FollowTask(
@@ -38,7 +40,6 @@ def follow(task: str, *, logs: bool, interval: float, timeout: float = 0) -> Tas
         if panel:
             panel.hide()
     summary = page["task"]
-    printer.release()
     verb = "finished with status:" if page["done"] else "is"
     printer.say(f"Task {summary['id']} {verb} {summary['status']}")
     printer.flush()
@@ -61,16 +62,13 @@ def explain(task: TaskSummary) -> None:
 
 
 def _print_in_order(page: FollowPage, printer: LogPrinter) -> None:
+    printer.turn_to(page)
     entries: list[Any] = [*page["logs"], *page["events"]]
     for entry in sorted(entries, key=lambda each: each["id"]):
         if "data" in entry:
             printer.add(entry)
-        else:
-            if entry["event_type"] == "step_finished":
-                printer.release_run(entry["payload"]["run_id"])
-            if line := _describe(entry):
-                printer.say(line)
-    printer.release_finished(page)
+        elif line := _describe(entry):
+            printer.say(line)
 
 
 def _describe(event: EventInfo) -> str | None:
@@ -104,12 +102,12 @@ def _duration(seconds: float) -> str:
 
 
 class _Panel:
-    def __init__(self) -> None:
+    def __init__(self, terminal: TextIO) -> None:
         from rich.console import Console
         from rich.live import Live
 
         self._live = Live(
-            console=Console(stderr=True),
+            console=Console(file=terminal),
             auto_refresh=False,
             transient=True,
             redirect_stdout=False,

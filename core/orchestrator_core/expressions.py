@@ -9,11 +9,12 @@ import celpy
 from celpy import celtypes
 from celpy.adapter import json_to_cel
 from celpy.celparser import CELParseError
-from celpy.evaluation import CELEvalError, base_functions
+from celpy.evaluation import CELEvalError
 
 MAX_EXPRESSION_BYTES = 16 * 2**10
 MISSING = object()  # What a lookup returns for a name that it does not know.
 
+_TYPES = {"bool", "bytes", "double", "int", "list", "map", "string", "uint", "null_type"}
 _MACROS = {"all", "exists", "exists_one", "filter", "map"}
 
 
@@ -74,7 +75,7 @@ def _free_names(tree: Any) -> frozenset[str]:
             variable, *children = children[1].children
             local |= {str(ident.children[0]) for ident in variable.find_data("ident")}
         pending += [(child, local) for child in children]
-    return frozenset(names - base_functions.keys())
+    return frozenset(names - _TYPES)
 
 
 # cel-python 0.5 raises on `x != null` when x is a number, and on an int against a double.

@@ -7,12 +7,13 @@ from functools import lru_cache
 MASK = b"[REDACTED]"
 _CONTEXT_BYTES = 512  # More than a name and its separator can take.
 
+# What follows the pattern word. A bare value runs to white space, or in JSON to the next entry.
 _AFTER_PATTERN = rb"""
-    [\w.-]{0,128}+ \\?["']? [ \t]{0,8}+ [=:] [ \t]{0,64}+
+    [\w.-]{0,128}+ (?P<in_json> \\?["'] )? [ \t]{0,8}+ [=:] [ \t]{0,64}+
     (?: \\" (?P<escaped> [^"\\\n]*+ )
       | " (?P<double> (?:[^"\\\n]|\\.|\\\Z)*+ )
       | ' (?P<single> [^'\n]*+ )
-      | (?P<bare> (?:(?:bearer|basic|token)[ ]++)? (?:[^\s"'\\]|\\(?!"|\Z))*+ ) )
+      | (?P<bare> (?(in_json) [^\s,}\]\\]*+ | (?:(?:bearer|basic|token)[ ]++)? \S*+ ) ) )
 """
 
 
@@ -35,8 +36,8 @@ class Redactor:
         matches = self._pattern.finditer(text) if is_suspect else ()
         for match in matches:
             start, end = match.span(match.lastgroup or 0)
-            if end > copied:
-                if start < end and not (was_masking and start < copied):
+            if end > max(start, copied):
+                if not (was_masking and start < copied):
                     pieces += [text[copied:start], MASK]
                 copied = end
             if text[end:] in (b"", b"\\"):  # The value may go on in the next read.

@@ -1,6 +1,7 @@
 """`run`."""
 
 import os
+import sys
 from contextlib import suppress
 from typing import Any, BinaryIO
 
@@ -40,7 +41,7 @@ def run(file: BinaryIO | None, detach: bool, form: str, **fields: Any) -> None:
     try:
         output.note(f"Following task {task_id} ...")
         # A structured result has stdout to itself.
-        task = progress.follow(task_id, logs=form == "table", interval=1)
+        task = progress.follow(task_id, sys.stderr, logs=form == "table", interval=1)
     except KeyboardInterrupt:
         _pause(task_id)
         raise

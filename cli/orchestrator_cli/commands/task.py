@@ -233,9 +233,9 @@ def logs(task_id: str, follow: bool, tail: int, everything: bool, timestamps: bo
         task=task_id, events="none", tail=None if everything else tail, wait_secs=10 * follow
     )
     for page in connect().stream(request):
+        printer.turn_to(page)
         for entry in page["logs"]:
             printer.add(entry)
-        printer.release_finished(page)
         printer.flush()
 
 
@@ -251,7 +251,9 @@ def logs(task_id: str, follow: bool, tail: int, everything: bool, timestamps: bo
 @timeout_option
 def watch(task_id: str, interval: float, timeout: float) -> None:
     """Show a task's progress until it ends or pauses."""
-    progress.explain(progress.follow(task_id, logs=False, interval=interval, timeout=timeout))
+    progress.explain(
+        progress.follow(task_id, sys.stdout, logs=False, interval=interval, timeout=timeout)
+    )
 
 
 @task.command(mutates=True)

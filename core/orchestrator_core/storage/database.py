@@ -106,7 +106,9 @@ class Database:
                 with self.transaction() as connection:
                     return query(connection)
             except DBAPIError as error:
-                raise unavailable(error) from error
+                if self.is_outage(error):
+                    raise unavailable(error) from error
+                raise
 
         return await asyncio.to_thread(run)
 

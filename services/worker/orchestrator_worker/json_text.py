@@ -97,7 +97,7 @@ def _embedded(text: str) -> Iterator[Any]:
                     window *= 8
                     continue
             except (ValueError, RecursionError):
-                pass
+                at = start + len(piece)
             else:
                 at = start + length
                 yield value

@@ -13,6 +13,7 @@ from contextlib import suppress
 
 MARK_VARIABLE = "ORCHESTRATOR_WORKER"
 
+_PATIENCE_SECS = 5
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -39,7 +40,7 @@ def kill_orphans(spare: Collection[int]) -> None:
         for orphan in orphans:
             try:
                 orphan.kill()
-                orphan.wait(timeout=5)
+                orphan.wait(timeout=_PATIENCE_SECS)
             except psutil.Error:
                 spared.add(orphan.pid)  # Gone already, or beyond our power.
 
@@ -48,19 +49,27 @@ def kill_marked(mark: str) -> None:
     """Kill what an earlier incarnation's steps left when their slots were killed with it."""
     import psutil
 
-    def marked() -> list[psutil.Process]:
-        return [
-            process
-            for process in psutil.process_iter(["environ"])
+    give_up = time.monotonic() + _PATIENCE_SECS
+    while time.monotonic() < give_up:
+        everyone = [(each, _session(each.pid)) for each in psutil.process_iter(["environ"])]
+        marked = [
+            (process, session)
+            for process, session in everyone
             if (process.info["environ"] or {}).get(MARK_VARIABLE) == mark
-            and process.pid != os.getpid()
+            and session != os.getsid(0)
         ]
-
-    while found := marked():
-        for process in found:
-            with suppress(psutil.Error):
-                # A descendant that cleared its environment is known only by its parent.
-                for each in (*process.children(recursive=True), process):
-                    with suppress(psutil.Error):
-                        each.kill()
+        if not marked:
+            return
+        # One that cleared its environment is known by the session that it shares with the others.
+        sessions = {session for _, session in marked}
+        for process, session in everyone:
+            if session and session in sessions:
+                with suppress(psutil.Error):
+                    process.kill()
         time.sleep(0.01)
+
+
+def _session(pid: int) -> int | None:
+    with suppress(OSError):
+        return os.getsid(pid)
+    return None

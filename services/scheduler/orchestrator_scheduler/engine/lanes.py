@@ -65,7 +65,9 @@ def walk(turn: Turn) -> bool:
 
 def _move(turn: Turn, item: Item | None) -> None:
     task, traffic, lane = turn.task, turn.task.traffic, turn.task.lane(item)
-    lane.next_step = max(lane.next_step, task.segment.start)
+    if lane.next_step < task.segment.start:
+        lane.next_step = task.segment.start
+        turn.changed(item)
     if lane.next_step >= task.segment.stop:
         traffic.active -= 1
         if item and task.segment is task.plan.segments[-1]:

@@ -92,7 +92,7 @@ class Board:
             self._broken[task.id] = f"internal error: {error!r:.200}"
             raise
         is_routine = isinstance(given, inputs.Tick | inputs.RunProgressed)
-        if not is_routine or effects.events or effects.runs:
+        if not is_routine or effects.events or effects.items or effects.runs:
             self._ledger.note(task, effects, now, request_id)
         self._carry_out(task, effects)
 

@@ -9,7 +9,9 @@ from orchestrator_core.runtime.call import Call
 from orchestrator_core.storage.database import Record
 from orchestrator_scheduler.tables import tasks
 
-_IN_RANGE = select(tasks).where(tasks.c.id.between(bindparam("low"), bindparam("high"))).limit(2)
+_IN_RANGE = (
+    select(tasks).where(tasks.c.id >= bindparam("low"), tasks.c.id < bindparam("high")).limit(2)
+)
 
 
 def find_task(connection: Connection, call: Call, prefix: str) -> Record:

@@ -1,5 +1,7 @@
 """The first schema."""
 
+import time
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -73,7 +75,7 @@ def upgrade() -> None:
         sa.Column("plan", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("task_id"),
     )
-    op.create_table(
+    resources = op.create_table(
         "resources",
         sa.Column("project", sa.Text(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
@@ -138,3 +140,17 @@ def upgrade() -> None:
         sa.UniqueConstraint("id"),
     )
     op.create_index("tasks_by_project", "tasks", ["project", "number"], unique=False)
+    now, empty_map = time.time(), b"\x80"
+    default_project = {"project": "", "kind": "Project", "name": "default", "generation": 1}
+    op.bulk_insert(
+        resources,
+        [
+            {
+                **default_project,
+                "metadata": empty_map,
+                "spec": empty_map,
+                "created_at": now,
+                "updated_at": now,
+            }
+        ],
+    )

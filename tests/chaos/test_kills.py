@@ -1,0 +1,196 @@
+"""Faults in mid-run. Steps append to a ledger outside the product, which is the judge."""
+
+import os
+import signal
+
+import psutil
+import pytest
+
+from orchestrator_bus.operations.tasks import ResumeTask
+from support.install import events, is_alive, until, wait_for
+
+# Leaves a shell, a child in a session of its own, and a double-forked one with no environment.
+FAMILY = (
+    "setsid sleep 300 & a=$!; b=$(env -i sleep 300 >/dev/null & echo $!); echo $$ $a $b >> pids"
+)
+SAFE = {"side_effect_class": "workspace_only"}
+
+
+def start_family(project, **behavior):
+    project.workflow({"id": "a", "command": f"{FAMILY}; {until('go')}", "behavior": behavior})
+    task = project.create()
+    return task, [int(pid) for pid in wait_for(lambda: project.lines("pids"))[0].split()]
+
+
+@pytest.mark.parametrize("victim", ["broker", "scheduler", "auditd"])
+def test_killing_a_service_loses_nothing_and_repeats_no_step(own_project, database_flags, victim):
+    project = own_project(*database_flags)
+    install, paths = project.install, project.items(300)
+    gates = {paths[n]: f"gate{n}" for n in (50, 150, 250)}
+    wait = "".join(f"[ {{rel_path}} != {path} ] || {until(gate)}; " for path, gate in gates.items())
+    capture = {"captures": [{"var": "said", "source": "stdout"}]}
+    project.workflow(
+        {
+            "id": "a",
+            "scope": "item",
+            "command": "echo a {rel_path} | tee -a ledger",
+            "behavior": capture,
+        },
+        {"id": "b", "scope": "item", "command": wait + "sleep 0.02; echo b {said} | tee -a ledger"},
+        max_parallel=8,
+    )
+    with open(install.home / "out", "wb") as out:
+        run = install.spawn("orchestrator", "run", stdout=out)
+
+    for path, gate in gates.items():
+        wait_for(lambda path=path: f"a {path}" in project.lines("ledger"))
+        install.kill(victim)
+        install.ok("init")
+        (project.path / gate).touch()
+
+    assert run.wait(60) == 0
+    expected = sorted([f"a {path}" for path in paths] + [f"b a {path}" for path in paths])
+    assert sorted(project.lines("ledger")) == expected
+    assert sorted((install.home / "out").read_text().splitlines()) == expected
+    task = install.json("task", "list")[0]["id"]
+    assert (
+        len(install.json("event", "list", "--task", task, "--type", "step_", "-l", "9999")) == 1200
+    )
+    assert install.json("audit", "verify")["records"] == 6
+    assert "Traceback" not in install.log
+
+
+@pytest.mark.parametrize("victim", ["broker", "scheduler"])
+def test_a_step_that_prints_and_ends_during_an_outage_is_kept_whole(own_project, victim):
+    project = own_project()
+    command = f"echo before; echo > began; {until('go')}; seq 2000000; echo > ended"
+    project.workflow({"id": "a", "command": command}, {"id": "b", "command": "echo after"})
+    task = project.create()
+    wait_for(lambda: project.lines("began"))
+    pid = project.install.pid(victim)
+
+    os.kill(pid, signal.SIGSTOP)
+    (project.path / "go").touch()
+    wait_for(lambda: project.lines("ended"))
+    os.kill(pid, signal.SIGKILL)
+
+    numbers = "".join(f"{number + 1}\n" for number in range(2_000_000))
+    assert project.wait(task)["stdout"] == f"before\n{numbers}after\n".encode()
+
+
+def test_a_killed_worker_leaves_no_descendant_and_its_task_pauses(own_project):
+    project = own_project()
+    task, family = start_family(project)
+
+    project.install.kill("local-1")
+    paused = project.wait(task)
+
+    assert [is_alive(pid) for pid in family] == [False] * 3
+    assert (paused["status"], events(paused, "task_paused")) == ("paused", [{"reason": "recovery"}])
+    assert len(project.lines("pids")) == 1
+    (project.path / "go").touch()
+    project.call(ResumeTask(task=task))
+    assert project.wait(task)["status"] == "completed"
+
+
+def test_a_replay_safe_step_runs_again_after_its_worker_is_killed(own_project):
+    project = own_project()
+    task, _ = start_family(project, **SAFE)
+
+    project.install.kill("local-1")
+    (project.path / "go").touch()
+    done = project.wait(task)
+
+    assert [(run["attempt"], run["exit_code"]) for run in done["runs"]] == [(1, -5), (2, 0)]
+    assert done["status"] == "completed"
+
+
+def test_the_next_worker_cleans_up_when_the_slots_were_killed_too(own_project):
+    project = own_project()
+    task, (shell, own_session, no_environment) = start_family(project)
+    worker, slot = project.install.pid("local-1"), psutil.Process(shell).ppid()
+
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        os.kill(worker, number)
+        os.kill(slot, number)
+
+    assert project.wait(task)["status"] == "paused"
+    assert [is_alive(pid) for pid in (shell, own_session, no_environment)] == [False] * 3
+
+
+def test_a_silent_worker_pauses_its_task_and_its_late_result_counts(own_project):
+    project = own_project("--lease-secs=1")
+    task, _ = start_family(project, **SAFE)
+    worker = project.install.pid("local-1")
+
+    os.kill(worker, signal.SIGSTOP)
+    try:
+        assert "may still be running" in project.wait(task)["task"]["reason"]
+        (project.path / "go").touch()
+    finally:
+        os.kill(worker, signal.SIGCONT)
+
+    wait_for(lambda: project.info(task)["task"]["status"] == "completed")
+    assert len(project.lines("pids")) == 1
+
+
+def test_a_silent_worker_s_run_is_killed_once_a_later_attempt_exists(own_project):
+    project = own_project("--lease-secs=1", "--workers=2")
+    task, family = start_family(project)
+    worker = project.install.pid(project.info(task)["runs"][0]["worker"])
+
+    os.kill(worker, signal.SIGSTOP)
+    try:
+        project.wait(task)
+        project.call(ResumeTask(task=task))
+        wait_for(lambda: len(project.lines("pids")) == 2)
+    finally:
+        os.kill(worker, signal.SIGCONT)
+
+    wait_for(lambda: not any(map(is_alive, family)))
+    (project.path / "go").touch()
+    assert [run["exit_code"] for run in project.wait(task)["runs"]] == [-5, 0]
+
+
+@pytest.mark.parametrize("victim", ["broker", "scheduler"])
+def test_our_own_freeze_does_not_use_up_a_lease(own_project, victim):
+    project = own_project("--lease-secs=2")
+    project.workflow({"id": "a", "command": f"echo > began; {until('go')}; sleep 3; echo > ended"})
+    task = project.create()
+    wait_for(lambda: project.lines("began"))
+    pid = project.install.pid(victim)
+
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        (project.path / "go").touch()
+        wait_for(lambda: project.lines("ended"))
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+    done = project.wait(task)
+    assert (done["status"], events(done, "worker_lost")) == ("completed", [])
+
+
+def test_while_the_database_is_down_nothing_is_acknowledged_and_nothing_is_lost(
+    own_project, postgres
+):
+    project = own_project(f"--database-url={postgres.new_database()}", "--lease-secs=6")
+    project.workflow(
+        {"id": "a", "command": f"echo a >> ledger; {until('go')}; echo ended >> ledger"},
+        {"id": "b", "command": "echo b >> ledger"},
+    )
+    task = project.create()
+    wait_for(lambda: project.lines("ledger"))
+
+    postgres.stop()
+    try:
+        (project.path / "go").touch()
+        wait_for(lambda: "ended" in project.lines("ledger"))
+        assert "the database is not usable" in project.install.fails("task", "create")
+        assert project.lines("ledger") == ["a", "ended"]
+    finally:
+        postgres.start()
+
+    assert project.wait(task)["status"] == "completed"
+    assert project.lines("ledger") == ["a", "ended", "b"]
+    assert len(project.install.json("task", "list")) == 1

@@ -1,0 +1,127 @@
+import pytest
+
+from orchestrator_core.manifests.documents import parse_manifest
+from orchestrator_core.manifests.step import Step
+
+
+def parse(kind, spec, metadata="{name: a}", project=None):
+    text = f"apiVersion: orchestrator.dev/v2\nkind: {kind}\nmetadata: {metadata}\nspec: {spec}"
+    return parse_manifest(text.encode(), project)
+
+
+def problems(*args, **options):
+    return [(each["level"], each["code"], each["field"]) for each in parse(*args, **options)[1]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "code", "field"),
+    [
+        ("Workflow", "{}", "missing_field", "spec.steps"),
+        ("Workflow", "{steps: []}", "empty_workflow", "spec.steps"),
+        ("Workflow", "{steps: [a]}", "invalid_value", "spec.steps[0]"),
+        ("Workflow", "{steps: [{id: a}, {id: a}]}", "duplicate_step_id", "spec.steps[1].id"),
+        ("Workflow", "{steps: [{id: a}], max_parallel: 0}", "invalid_value", "spec.max_parallel"),
+        ("Workflow", "{steps: [{id: a}], safty: {}}", "unknown_field", "spec.safty"),
+        (
+            "Workflow",
+            "{steps: [{id: a}], loop: {mode: fixed}}",
+            "unsupported_feature",
+            "spec.loop.mode",
+        ),
+        ("Workflow", "{steps: [{id: self_test}]}", "unsupported_feature", "spec.steps[0].id"),
+        ("Workflow", "{steps: [{id: a, enabled: yes}]}", "invalid_value", "spec.steps[0].enabled"),
+        ("Workflow", "{steps: [{id: a, prehok: {}}]}", "unknown_field", "spec.steps[0].prehok"),
+        (
+            "Workflow",
+            "{steps: [{id: a, prehook: {when: '1 +'}}]}",
+            "cel_invalid",
+            "spec.steps[0].prehook.when",
+        ),
+        (
+            "Workflow",
+            "{steps: [{id: a, step_vars: {a: b}}]}",
+            "legacy_pipeline_variables_removed",
+            "spec.steps[0].step_vars",
+        ),
+        (
+            "Workflow",
+            "{steps: [{id: a, behavior: {on_failure: {action: set_status}}}]}",
+            "missing_field",
+            "spec.steps[0].behavior.on_failure.status",
+        ),
+        ("Workspace", "{qa_targets: []}", "CODE_REPO_WORK_DIR_REQUIRED", "spec.work_dir"),
+        ("Workspace", "{work_dir: a, root_path: b}", "invalid_value", "spec.root_path"),
+        ("Agent", "{capabilities: [a]}", "driver_config_invalid", "spec.command"),
+        ("Agent", "{driver: {provider: claude}}", "unsupported_feature", "spec.driver.provider"),
+        ("Agent", "{command: a, prompt_delivery: mail}", "invalid_value", "spec.prompt_delivery"),
+        ("Agent", "{command: a, env: [{name: A}]}", "missing_field", "spec.env[0].value"),
+        (
+            "Agent",
+            "{command: a, driver: {options: {cwd: ../x}}}",
+            "driver_config_invalid",
+            "spec.driver.options.cwd",
+        ),
+        ("StepTemplate", "{prompt: ' '}", "invalid_value", "spec.prompt"),
+        ("ExecutionProfile", "{network_mode: deny}", "invalid_value", "spec.network_mode"),
+        (
+            "ExecutionProfile",
+            "{mode: sandbox, network_mode: deny}",
+            "unsupported_feature",
+            "spec.mode",
+        ),
+        ("RuntimePolicy", "{runner: {shel: /bin/sh}}", "unknown_field", "spec.runner.shel"),
+        ("workflow", "{}", "unknown_kind", "kind"),
+        ("Agent", "", "missing_field", "spec"),
+    ],
+)
+def test_one_mistake_gives_one_error(kind, spec, code, field):
+    assert problems(kind, spec) == [("error", code, field)]
+
+
+def test_a_harmless_unknown_key_is_a_warning_with_a_suggestion():
+    documents, found = parse("Workflow", "{steps: [{id: a, timeout_sec: 1, capture: []}]}")
+
+    assert [(each["level"], each["remedy"]) for each in found] == [
+        ("warning", "Did you mean `timeout_secs`?"),
+        ("warning", "Move it to `behavior.captures`."),
+    ]
+    assert documents[0].spec.stored() == {"steps": [{"id": "a"}]}
+
+
+def test_other_spellings_are_stored_under_the_first():
+    assert parse("Workspace", "{root_path: x, ticket_dir: null}")[0][0].spec.stored() == {
+        "work_dir": "x"
+    }
+
+
+def test_numbers_in_text_keep_their_spelling():
+    spec = "{command: a, env: [{name: V, value: 1.10}], driver: {options: {env: {B: True}}}}"
+    (agent,), found = parse("Agent", spec, "{name: a, labels: {v: 010}}")
+
+    assert (agent.spec.environment, agent.metadata.labels, found) == (
+        {"B": "True", "V": "1.10"},
+        {"v": "010"},
+        [],
+    )
+
+
+def test_the_project_comes_from_the_flag_or_the_document_but_not_both():
+    assert parse("StepTemplate", "{prompt: a}", "{name: a, project: p}")[0][0].project == "p"
+    assert problems("StepTemplate", "{prompt: a}", "{name: a, project: p}", project="q") == [
+        ("error", "project_mismatch", "metadata.project")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "scope", "role"),
+    [
+        ({"id": "qa"}, "item", "qa"),
+        ({"id": "run_qa", "type": "qa"}, "task", "qa"),
+        ({"id": "review", "required_capability": "qa_testing"}, "item", "qa"),
+        ({"id": "lint"}, "task", "build"),
+        ({"id": "fix", "scope": "task", "type": "other"}, "task", "fix"),
+        ({"id": "anything"}, "task", None),
+    ],
+)
+def test_scope_and_role_follow_from_id_and_capability(fields, scope, role):
+    assert (Step(**fields).effective_scope, Step(**fields).role) == (scope, role)

@@ -1,0 +1,58 @@
+import pytest
+
+from orchestrator_core.expressions import MISSING, Expression, ExpressionError
+
+VALUES = {
+    "none": None,
+    "half": 0.5,
+    "one": 1,
+    "yes": True,
+    "text": "a",
+    "ids": ["a", 1],
+    "pairs": {"k": "v"},
+}
+
+
+def holds(text):
+    return Expression(text).holds(lambda name: VALUES.get(name, MISSING))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "half != null && half < 0.8",
+        "!(none != null && none < 0.8)",
+        "one == 1.0 && half < one && one >= half",
+        "one != 'a' && text != 1 && yes != 1 && yes != 'true'",
+        "text in ids && 1.0 in ids && !('b' in ids) && 'k' in pairs",
+        "ids.exists(x, x == 'a') && size(ids.filter(x, x == 1)) == 1",
+        "has(pairs.k) && !has(pairs.other) && text.startsWith('a')",
+        "ids == ['a', 1] && text < 'b'",
+        "yes || unset > 1",
+    ],
+)
+def test_true_expressions(text):
+    assert holds(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("unset > 1", "^unset is not set$"),
+        ("one + 1", "neither true nor false"),
+        ("text < 1", "overload"),
+        ("one / 0 == 1", "zero"),
+        ("one >", "syntax error"),
+        ("", "syntax error"),
+        ("true || " * 3000 + "true", "16 KiB"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_errors_say_what_is_wrong(text, message):
+    with pytest.raises(ExpressionError, match=message):
+        holds(text)
+
+
+def test_names_leave_out_functions_fields_and_macro_variables():
+    assert Expression("size(a.b) > 0 && c.all(x, x > d) && x").names == {"a", "c", "d", "x"}
+    assert Expression("c.all(x, x > size)").names == {"c", "size"}
