@@ -21,7 +21,7 @@ NOTICE = "<!-- Written by scripts/reference.py. -->"
 def commands() -> Iterator[str]:
     yield "# Commands\n"
     yield "Results go to stdout, and warnings and errors to stderr. The exit code is 0, 1 on an"
-    yield "error and 2 on bad usage. An option that a command shares with its parent is listed once."
+    yield "error and 2 on bad usage. Options that a command shares with its parent are shown once."
     for program in (orchestrator, orchestratord):
         yield from command(program, [str(program.name)], set())
 
@@ -58,7 +58,7 @@ def bus_operations() -> Iterator[str]:
         module = operation.__module__.rpartition(".")[2]
         reply = type_name(get_args(operation.__orig_bases__[0])[0])
         yield f"\n## {name}\n\n{inspect.cleandoc(operation.__doc__)}\n"
-        yield f"`{module}.{operation.__name__}`, answered by the {declaration.service} with `{reply}`."
+        yield f"`{module}.{operation.__name__}`, to `{declaration.service}`, gives `{reply}`."
         facts = [f"Needs `{declaration.access}`."]
         facts += ["Audited, and safe to retry."] * bool(declaration.target)
         facts += ["A step may call it."] * declaration.for_runs

@@ -29,8 +29,10 @@ def step(id, on_failure=None, when=None, safe=False, **fields):
 class Simulation:
     def __init__(self, *steps, paths=(), slots=100, agents=(AGENT,), variables=None, **spec):
         workflow = Workflow.model_validate({"steps": list(steps), **spec})
-        plan = Plan(workflow, Workspace(work_dir="/work"), {}, variables or {}, list(paths))
-        self.task = Task(TASK_ID, "project", "workspace", "workflow", "the goal", plan)
+        plan = Plan(
+            workflow, Workspace(work_dir="/work"), "the goal", {}, variables or {}, list(paths)
+        )
+        self.task = Task(TASK_ID, "project", "workspace", "workflow", plan)
         self.slots, self.agents, self.now = slots, agents, 0.0
         self.events, self.started, self.killed = [], [], []
         self.assignments = {}

@@ -16,7 +16,7 @@ class TaskSummary(TypedDict):
     id: str
     name: str
     status: TaskStatus
-    goal: str
+    goal: str  # Cut after 4,000 characters, except in `task.info`.
     project_id: str
     workspace_id: str
     workflow_id: str
@@ -152,7 +152,7 @@ class CreateTask(
     workspace: str | None = None
     workflow: str | None = None
     name: str | None = field(default=None, metadata={"pattern": r"^[^\x00]*$", "max_length": 1000})
-    goal: str | None = field(default=None, metadata={"pattern": r"^[^\x00]*$"})
+    goal: str | None = None
     target_files: list[str] = field(default_factory=list)
     steps: list[str] = field(default_factory=list)  # Empty means all.
     variables: dict[str, str] = field(default_factory=dict)

@@ -13,6 +13,7 @@ from orchestrator_bus.access import Access
 from orchestrator_bus.operation import Operation
 
 MAX_ITEMS = 100_000
+SHOWN_COMMAND_CHARACTERS = 4000  # A thousand runs have to fit in a message.
 
 Stream = Literal["stdout", "stderr"]
 Delivery = Literal["arg", "stdin", "file", "env"]

@@ -59,7 +59,7 @@ tasks = Table(
     _required("workspace", Text),
     _required("workflow", Text),
     _required("name", Text),
-    _required("goal", Text),
+    _required("goal", Text),  # Only its start, if it is long; the plan has all of it.
     _required("status", Text),
     Column("reason", LargeBinary),
     _required("at_rest", Boolean),

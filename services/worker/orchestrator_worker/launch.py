@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator_bus.operations.workers import AgentCall, Assignment
+from orchestrator_bus.operations.workers import SHOWN_COMMAND_CHARACTERS, AgentCall, Assignment
 from orchestrator_core.redaction import redact
 from orchestrator_core.shell import MAX_VALUE_BYTES, UnsafeValue, render_command
 from orchestrator_core.templates import render_text
@@ -14,7 +14,6 @@ from orchestrator_worker.spills import Spills
 _MAX_PROMPT_BYTES = 16 * 2**20
 _INLINE_BYTES = 4096
 _INLINE_BYTES_IN_A_FILE = 256 * 2**10
-_SHOWN_CHARACTERS = 16 * 2**10
 
 
 class Launch(NamedTuple):
@@ -67,7 +66,7 @@ def prepare(
         timeout_secs=assignment.timeout_secs,
         stall_secs=assignment.stall_timeout_secs,
     )
-    shown = render_text(assignment.command, variables)[:_SHOWN_CHARACTERS]
+    shown = render_text(assignment.command, variables)[:SHOWN_COMMAND_CHARACTERS]
     return launch, redact(shown, runner.redaction_patterns)
 
 

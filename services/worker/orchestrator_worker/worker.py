@@ -5,6 +5,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 
+import structlog
+
 from orchestrator_bus.link import Link
 from orchestrator_bus.operations.broker import Presence
 from orchestrator_bus.operations.workers import Assignment, Exit, Orders, Result
@@ -16,6 +18,7 @@ from orchestrator_worker.run import Run
 from orchestrator_worker.slot import GRACE_SECS
 from orchestrator_worker.slots import Slots
 
+log = structlog.get_logger()
 _REMEMBERED_RUNS = 10_000
 _LAST_REPORT_SECS = 3
 
@@ -52,6 +55,12 @@ class Worker:
 
     def finish(self, run: Run, result: Result) -> None:
         del self._runs[result.run]
+        log.debug(
+            "run_ended",
+            task_id=run.assignment.task,
+            run_id=result.run,
+            exit_code=int(result.exit_code),
+        )
         self.reporter.ended(result)
         self._changed.set()
 

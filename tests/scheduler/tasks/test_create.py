@@ -130,3 +130,13 @@ def test_maintenance_refuses_new_tasks_across_a_restart(own_project):
 
     project.install.ok("daemon", "maintenance", "--disable")
     project.install.ok("run")
+
+
+def test_a_long_goal_is_cut_in_lists_and_whole_elsewhere(project):
+    goal = "长" * 10**6
+    project.agent("wc -c", promptDelivery="stdin")
+
+    done = project.run({"id": "work"}, goal=goal)
+
+    assert (done["stdout"], done["task"]["goal"]) == (b"3000000\n", goal)
+    assert project.call(ListTasks(project=project.name))["tasks"][0]["goal"] == "长" * 4000 + "…"

@@ -24,6 +24,7 @@ class Segment:
 class Plan:
     workflow: Workflow  # With only the steps that will run.
     workspace: Workspace
+    goal: str
     prompts: dict[str, str]  # By template name.
     variables: dict[str, str]  # From `--set`.
     target_files: list[str]

@@ -144,7 +144,6 @@ class Task:
     project: str
     workspace: str
     workflow: str
-    goal: str
     plan: Plan
     status: TaskStatus = "created"
     reason: str | None = None  # Why it failed or is paused.

@@ -75,7 +75,7 @@ class Variables:
             return Spill(getattr(latest.previous or Output(), PREVIOUS_OUTPUT[name]), file)
         match name:
             case "goal":
-                return self.task.goal
+                return self.task.plan.goal
             case "item_label":
                 return self.subject.path
             case "ticket_paths":

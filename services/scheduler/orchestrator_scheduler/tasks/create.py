@@ -38,7 +38,6 @@ async def create(scheduler: Scheduler, call: Call, request: CreateTask) -> TaskC
         lambda _: _make_plan(scheduler.catalog, project, request)
     )
     paths = await find_items(scheduler.fleet, plan)
-    goal = request.variables.get("goal", "") if request.goal is None else request.goal
     started = format_time(time.time())[:19]
     name = request.name or (
         f"run:{request.template}" if request.template else f"{workflow} {started}Z"
@@ -52,7 +51,7 @@ async def create(scheduler: Scheduler, call: Call, request: CreateTask) -> TaskC
                 "the daemon is in maintenance mode and takes no new tasks",
                 "End it with: orchestrator daemon maintenance --disable",
             )
-        task = Task(str(uuid.uuid4()), project, workspace, workflow, goal, plan)
+        task = Task(str(uuid.uuid4()), project, workspace, workflow, plan)
         scheduler.board.add(batch, task, name)
         scheduler.board.advance(task, Create(request.start, paths), call.request_id)
         call.subject.target_id = task.id
@@ -68,7 +67,7 @@ def _check_request(project: str, request: CreateTask) -> None:
         _refuse("--template runs without a workflow", "Leave out --workflow and --step.")
     if not request.template and (request.capability or request.profile):
         _refuse("--agent-capability and --profile need --template", "Add it, or leave them out.")
-    for name, value in request.variables.items():
+    for name, value in [("goal", request.goal or ""), *request.variables.items()]:
         if not IDENTIFIER.fullmatch(name):
             _refuse(f"{name!r:.60} is not a variable name", "Use letters, digits and underscores.")
         if name in ENGINE_OWNED:
@@ -100,7 +99,8 @@ def _make_plan(catalog: Catalog, project: str, request: CreateTask) -> tuple[str
                     f"Apply it to project {project}.",
                 )
             prompts[step.template] = templates[step.template].prompt
-    plan = Plan(workflow, workspace, prompts, request.variables, request.target_files)
+    goal = request.variables.get("goal", "") if request.goal is None else request.goal
+    plan = Plan(workflow, workspace, goal, prompts, request.variables, request.target_files)
     return workspace_name, workflow_name, plan
 
 

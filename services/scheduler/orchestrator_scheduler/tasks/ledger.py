@@ -15,6 +15,7 @@ from orchestrator_scheduler.engine.state import Item, Run, Task
 from orchestrator_scheduler.tasks import records
 
 _IDS_RESERVED_AT_ONCE = 10_000
+_LISTED_GOAL = 4000  # Characters. A page of tasks has to fit in a message.
 _UPDATE_TASK = tables.tasks.update().where(tables.tasks.c.id == bindparam("task_id"))
 _INSERT_TASK, _INSERT_PLAN = tables.tasks.insert(), tables.plans.insert()
 _INSERT_OUTPUT = tables.outputs.insert()
@@ -49,11 +50,14 @@ class Ledger:
 
     def add_task(self, batch: Batch, task: Task, name: str) -> None:
         now = time.time()
+        goal = task.plan.goal
         fixed = {
-            key: getattr(task, key) for key in ("id", "project", "workspace", "workflow", "goal")
+            **{key: getattr(task, key) for key in ("id", "project", "workspace", "workflow")},
+            "name": name,
+            "goal": goal if len(goal) <= _LISTED_GOAL else f"{goal[:_LISTED_GOAL]}…",
+            "created_at": now,
         }
-        row = {**fixed, "name": name, "created_at": now, **records.task_row(task, now)}
-        batch.write(_INSERT_TASK, [row])
+        batch.write(_INSERT_TASK, [fixed | records.task_row(task, now)])
         batch.write(_INSERT_PLAN, [records.plan_row(task)])
 
     def note(self, task: Task, effects: Effects, now: float, request_id: str | None) -> None:

@@ -86,7 +86,7 @@ async def get_task(scheduler: Scheduler, call: Call, request: GetTask) -> TaskDe
             return rows[:_NEWEST][::-1]
 
         return TaskDetails(
-            task=views.summary(task, has_workers=has_workers),
+            task=views.summary(task, has_workers=has_workers) | {"goal": plan.goal},
             step_progress=_step_progress(connection, task.id, plan),
             items=[views.item_info(row) for row in newest(items, "order_no")],
             runs=[

@@ -24,7 +24,7 @@ _POSITION = TypeAdapter(Position)
 def plan_row(task: Task) -> dict[str, Any]:
     plan = task.plan
     models = {"workflow": plan.workflow.stored(), "workspace": plan.workspace.stored()}
-    rest = {"prompts": plan.prompts, "variables": plan.variables, "target_files": plan.target_files}
+    rest = {name: getattr(plan, name) for name in ("goal", "prompts", "variables", "target_files")}
     return {"task_id": task.id, "plan": pack(models | rest)}
 
 
@@ -106,7 +106,6 @@ def load_task(connection: Connection, row: Record) -> Task:
         project=row.project,
         workspace=row.workspace,
         workflow=row.workflow,
-        goal=row.goal,
         plan=load_plan(connection, row.id),
         status=row.status,
         reason=row.reason and row.reason.decode(),

@@ -2,7 +2,7 @@
 
 from orchestrator_bus.envelope import unpack
 from orchestrator_bus.operations.tasks import EventInfo, ItemInfo, RunInfo, TaskSummary
-from orchestrator_bus.operations.workers import Exit
+from orchestrator_bus.operations.workers import SHOWN_COMMAND_CHARACTERS, Exit
 from orchestrator_core.storage.database import Record
 from orchestrator_core.times import format_time
 from orchestrator_scheduler.engine.state import UNFINISHED, run_id
@@ -62,7 +62,7 @@ def run_info(row: Record, task: Record, work_dir: str, log_files: LogFiles) -> R
         id=identity,
         task_item_id=row.item_id,
         phase=row.step,
-        command=row.command.decode(),
+        command=row.command.decode()[:SHOWN_COMMAND_CHARACTERS],
         cwd=work_dir,
         workspace_id=task.workspace,
         agent_id=row.agent or "builtin",

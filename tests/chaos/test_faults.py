@@ -194,3 +194,27 @@ def test_while_the_database_is_down_nothing_is_acknowledged_and_nothing_is_lost(
     assert project.wait(task)["status"] == "completed"
     assert project.lines("ledger") == ["a", "ended", "b"]
     assert len(project.install.json("task", "list")) == 1
+
+
+def test_while_the_disk_refuses_writes_nothing_is_acknowledged_and_nothing_is_lost(own_project):
+    project = own_project("--lease-secs=6")
+    project.workflow(
+        {"id": "a", "command": f"echo a >> ledger; {until('go')}; seq 9999; echo ended >> ledger"},
+        {"id": "b", "command": "echo b >> ledger"},
+    )
+    task = project.create()
+    wait_for(lambda: project.lines("ledger"))
+    scheduler = psutil.Process(project.install.pid("scheduler"))
+    usual = scheduler.rlimit(psutil.RLIMIT_FSIZE)
+
+    scheduler.rlimit(psutil.RLIMIT_FSIZE, (0, usual[1]))
+    (project.path / "go").touch()
+    wait_for(lambda: "ended" in project.lines("ledger"))
+    assert "the database is not usable" in project.install.fails("task", "create")
+    assert project.lines("ledger") == ["a", "ended"]
+    scheduler.rlimit(psutil.RLIMIT_FSIZE, usual)
+
+    done = project.wait(task)
+    assert (done["status"], len(done["stdout"].split())) == ("completed", 9999)
+    assert project.lines("ledger") == ["a", "ended", "b"]
+    assert len(project.install.json("task", "list")) == 1
