@@ -109,8 +109,11 @@ class Client:
                 reply: Reply = self._send(header, request)
                 return reply
             except OrchestratorError as error:
-                is_outage = error.code == Code.SIDE_EFFECT_UNAVAILABLE and "key" not in header
-                if error.code not in _NO_ANSWER and not is_outage:
+                # A failing database settles a mutation only if no attempt has got through.
+                is_outage = error.code == Code.SIDE_EFFECT_UNAVAILABLE
+                if error.code not in _NO_ANSWER and not (
+                    is_outage and (maybe_done or "key" not in header)
+                ):
                     raise
                 maybe_done |= error.code in (Code.OUTCOME_UNKNOWN, Code.DEADLINE_EXCEEDED)
                 away_since = away_since or time.monotonic()
@@ -131,7 +134,9 @@ class Client:
         except BaseException:
             self.close()  # Otherwise the request could still go out after we have given up.
             raise
-        return envelope.decode_reply(*reply)
+        answer = envelope.decode_reply(*reply)
+        self._start_daemon = None  # It has served us, so if it goes now, someone meant it to.
+        return answer
 
     def _connect(self) -> "_Connection":
         path = self.address.socket

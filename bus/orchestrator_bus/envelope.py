@@ -99,8 +99,8 @@ def seal(header: Header) -> bytes:
 
 
 def encode_error(request: Header, error: OrchestratorError) -> Frames:
-    error.request_id = error.request_id or request.get("id")
-    return encode({"kind": "error", "tag": request.get("tag", 0)}, error.to_wire())
+    body = {**vars(error), "request_id": request.get("id")}
+    return encode({"kind": "error", "tag": request.get("tag", 0)}, body)
 
 
 def decode_reply(header: Header, body: bytes) -> Any:

@@ -63,9 +63,6 @@ class OrchestratorError(Exception):
         self.request_id = request_id
         self.diagnostics = list(diagnostics)
 
-    def to_wire(self) -> dict[str, Any]:
-        return dict(vars(self))
-
     @classmethod
     def from_wire(cls, body: dict[str, Any]) -> Self:
         return cls(Code(body.pop("code")), **body)

@@ -21,6 +21,10 @@ _MACROS = {"all", "exists", "exists_one", "filter", "map"}
 class ExpressionError(Exception):
     """An expression does not compile, or cannot be evaluated."""
 
+    def __init__(self, message: str) -> None:
+        # It may quote a value, and JSON can spell text that UTF-8 cannot carry.
+        super().__init__(message.encode(errors="replace").decode())
+
 
 class Expression:
     def __init__(self, text: str) -> None:

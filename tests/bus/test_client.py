@@ -138,3 +138,17 @@ def test_the_program_in_the_manual_runs(install):
     done = install.start().run("python", "-c", program, cwd=ROOT)
 
     assert (done.stdout, done.stderr) == ("Hello, Python\ncompleted\n", "")
+
+
+def test_a_repeat_may_spell_its_project_and_target_differently(own_project):
+    project = own_project()
+    project.workflow({"id": "a", "command": "false"})
+
+    def once(*args):
+        return project.install.json("task", *args, "--idempotency-key", "k")
+
+    created = once("create")
+    assert once("create", "-p", "default") == created
+    task = project.wait(created["task_id"])["task"]["id"]
+    assert once("resume", task[:6]) == once("resume", task)
+    assert once("delete", task[:6], "-f") == once("delete", task[:6], "-f")

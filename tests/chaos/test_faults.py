@@ -2,8 +2,10 @@
 
 import os
 import signal
+import sqlite3
 
 import psutil
+import psycopg
 import pytest
 
 from orchestrator_bus.operations.tasks import ResumeTask
@@ -218,3 +220,69 @@ def test_while_the_disk_refuses_writes_nothing_is_acknowledged_and_nothing_is_lo
     assert (done["status"], len(done["stdout"].split())) == ("completed", 9999)
     assert project.lines("ledger") == ["a", "ended", "b"]
     assert len(project.install.json("task", "list")) == 1
+
+
+def test_deleting_a_task_whose_worker_is_silent_starts_nothing(own_project):
+    project = own_project("--lease-secs=1", "--workers=2")
+    task, family = start_family(project)
+    worker = project.install.pid(project.info(task)["runs"][0]["worker"])
+
+    os.kill(worker, signal.SIGSTOP)
+    try:
+        project.wait(task)
+        project.install.ok("task", "delete", task, "--force")
+    finally:
+        os.kill(worker, signal.SIGCONT)
+
+    wait_for(lambda: not any(map(is_alive, family)))
+    assert project.run("true")["status"] == "completed"
+    assert len(project.lines("pids")) == 1
+
+
+def test_a_task_whose_rows_cannot_be_written_fails_alone(own_project):
+    project = own_project()
+    project.workflow({"id": "a", "command": f"echo >> began; {until('go')}"})
+    bad, good = project.create(), project.create()
+    wait_for(lambda: len(project.lines("began")) == 2)
+    with sqlite3.connect(project.install.data.databases / "scheduler.db") as database:
+        database.execute(
+            f"CREATE TRIGGER spoil BEFORE UPDATE ON tasks "
+            f"WHEN new.id = '{bad}' AND new.status = 'completed' "
+            "BEGIN SELECT RAISE(ABORT, 'spoiled'); END"
+        )
+
+    (project.path / "go").touch()
+
+    assert project.wait(good)["status"] == "completed"
+    assert "internal error" in project.wait(bad)["task"]["reason"]
+
+
+def test_a_commit_whose_answer_is_lost_is_retried_under_its_key(own_project, postgres):
+    url = postgres.new_database()
+    project = own_project(f"--database-url={url}")
+    project.workflow({"id": "a", "command": "echo a >> ledger"})
+    cut_off = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN pg_locks USING (pid)
+        WHERE wait_event = 'SyncRep' AND relation = 'tasks'::regclass"""
+
+    with psycopg.connect(url, autocommit=True) as admin:
+        # With a standby that never answers, a commit is made and then waits to be confirmed.
+        admin.execute("ALTER SYSTEM SET synchronous_standby_names = 'absent'")
+        admin.execute("SELECT pg_reload_conf()")
+        try:
+            create = project.install.spawn("orchestrator", "task", "create", "--no-start")
+            wait_for(lambda: admin.execute(cut_off).fetchall())
+        finally:
+            admin.execute("ALTER SYSTEM RESET synchronous_standby_names")
+            admin.execute("SELECT pg_reload_conf()")
+
+    assert create.wait(30) == 0
+    assert len(project.install.json("task", "list")) == 1
+
+
+def test_a_second_daemon_on_one_database_is_refused(own_project, postgres, tmp_path):
+    flag = f"--database-url={postgres.new_database()}"
+    install = own_project(flag).install
+
+    done = install.run("orchestratord", flag, "--data-dir", tmp_path / "second")
+
+    assert (done.returncode, "another scheduler is using this database" in done.stderr) == (1, True)

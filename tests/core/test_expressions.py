@@ -4,6 +4,7 @@ from orchestrator_core.expressions import MISSING, Expression, ExpressionError
 
 VALUES = {
     "none": None,
+    "half_a_pair": "\ud800",
     "half": 0.5,
     "one": 1,
     "yes": True,
@@ -42,6 +43,7 @@ def test_true_expressions(text):
         ("one + 1", "neither true nor false"),
         ("text < 1", "overload"),
         ("one / 0 == 1", "zero"),
+        ("half_a_pair", "it gives \\?,"),
         ("one >", "syntax error"),
         ("", "syntax error"),
         ("true || " * 3000 + "true", "16 KiB"),

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sqlite3
 from pathlib import Path
 
 import psutil
@@ -212,3 +213,53 @@ def test_a_step_can_call_orchestrator_in_its_own_project_while_it_runs(project, 
         "task", "list", env=dict(line.split("=", 1) for line in project.lines("env"))
     )
     assert "only the token of a step that is running" in afterwards
+
+
+def test_a_step_with_many_large_values_starts(project):
+    variables = {f"v{number}": f"{number} " * 50_000 for number in range(8)}
+
+    done = project.run(
+        f"printf %s {' '.join(f'{{{name}}}' for name in variables)} | wc -c", variables=variables
+    )
+
+    assert done["stdout"] == b"800000\n"
+
+
+def test_a_slot_s_death_leaves_another_run_s_diff_alone(project):
+    slow_filter = f"echo > filtering; {until('go')}; cat"
+    setup = "git init -q; echo 'a filter=slow' > .gitattributes"
+    setup += f"; git config filter.slow.clean '{slow_filter}'"
+    project.workflow(
+        {"id": "a", "command": f"{setup}; echo content > a"}, {"id": "b", "command": "echo {diff}"}
+    )
+    diffing = project.create()
+    wait_for(lambda: project.lines("filtering"))
+
+    assert project.run("kill -9 $PPID")["status"] == "paused"
+    (project.path / "go").touch()
+
+    assert b"+content" in project.wait(diffing)["stdout"]
+
+
+def test_steps_that_fill_every_slot_can_still_run_tasks(own_project):
+    project = own_project("--slots=2")
+    project.items(2)
+    project.apply(resource("Workflow", "child", steps=[{"id": "a", "command": "echo child"}]))
+    project.workflow(
+        {"id": "a", "scope": "item", "command": "orchestrator run -W child"}, max_parallel=2
+    )
+
+    assert project.wait(project.create())["stdout"] == b"child\nchild\n"
+
+
+def test_unmasked_output_is_gone_from_the_database_once_nothing_can_read_it(own_project):
+    project = own_project()
+    project.items(2)
+    per_item = [
+        {"id": name, "scope": "item", "command": "echo token={prev_stdout}"} for name in "bc"
+    ]
+
+    assert project.run("echo token=abc", *per_item)["status"] == "completed"
+
+    with sqlite3.connect(project.install.data.databases / "scheduler.db") as database:
+        assert database.execute("SELECT count(*) FROM outputs").fetchone() == (0,)

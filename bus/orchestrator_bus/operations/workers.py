@@ -1,8 +1,7 @@
 """What the scheduler and its workers say to each other.
 
 `Orders` and `Report` go one way and may be lost. A heartbeat repairs that: it lists every run
-that the worker holds and repeats every result that is not yet stored, and the scheduler answers
-with whatever the worker lacks.
+that the worker holds, and the scheduler answers with whatever either side lacks.
 """
 
 from dataclasses import dataclass, field
@@ -150,7 +149,8 @@ class Progress:
 @dataclass
 class Heartbeat:
     slots: int  # 0 while the worker drains.
-    held: list[str]
+    running: list[str]
+    ended: list[str]  # Whose results it still keeps.
 
 
 class Report(Operation[None], name="worker.report", access=Access.WORKER):
@@ -170,12 +170,13 @@ class AppendLog(Operation[None], name="worker.append_log", access=Access.WORKER)
 
 
 class Orders(Operation[None], name="worker.orders", service="worker", access=Access.SERVICE):
-    """Tell a worker which runs to start, to kill and to forget."""
+    """Tell a worker which runs to start, kill, forget or report again."""
 
     incarnation: str
     start: list[Assignment] = field(default_factory=list)
     kill: list[str] = field(default_factory=list)
     stored: list[str] = field(default_factory=list)
+    repeat: list[str] = field(default_factory=list)  # Results that never arrived.
 
 
 class PathProblem(TypedDict):

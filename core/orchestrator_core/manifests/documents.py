@@ -10,8 +10,7 @@ from orchestrator_core.manifests.model import Model, Name, TextMap
 from orchestrator_core.manifests.reader import Map, ParseError, read_documents
 from orchestrator_core.manifests.report import Report
 from orchestrator_core.manifests.support import UNSUPPORTED_KINDS
-
-DEFAULT_PROJECT = "default"
+from orchestrator_core.projects import DEFAULT_PROJECT
 
 
 class Metadata(Model):

@@ -6,8 +6,7 @@ from typing import Any
 from orchestrator_bus.access import Access, Caller
 from orchestrator_bus.envelope import Header
 from orchestrator_bus.operation import Operation, require
-
-SYSTEM_PROJECT = "_system"
+from orchestrator_core.projects import DEFAULT_PROJECT, SYSTEM_PROJECT
 
 
 @dataclass
@@ -26,9 +25,11 @@ class Call:
         self.request = request
         self.request_id = request_id
         self.caller = Caller(*header["caller"])
+        self.identity = ("", "")  # A mutation's, as spelled and as resolved; the outbox sets it.
         declaration = request.declaration
+        unnamed = DEFAULT_PROJECT if hasattr(request, "project") else SYSTEM_PROJECT
         self.subject = Subject(
-            project=getattr(request, "project", None) or self.caller.project or SYSTEM_PROJECT,
+            project=getattr(request, "project", None) or self.caller.project or unnamed,
             action=declaration.name,
             target_type=declaration.target or "",
             target_id=getattr(request, declaration.target or "", None),

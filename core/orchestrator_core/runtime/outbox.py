@@ -8,11 +8,22 @@ copies the rows by cursor, so a mutation never waits for it.
 import hashlib
 import json
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import structlog
-from sqlalchemy import Column, Connection, LargeBinary, MetaData, Table, Text, select
+from sqlalchemy import (
+    BindParameter,
+    Column,
+    Connection,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    bindparam,
+    select,
+)
 
 from orchestrator_bus import envelope
 from orchestrator_bus.errors import Code, OrchestratorError
@@ -48,7 +59,10 @@ def outbox_table(service: str, metadata: MetaData) -> Table:
         f"{service}_outbox",
         metadata,
         Column("id", Serial, primary_key=True),
-        Column("identity", Text, unique=True),  # Set on success only: a failure may be retried.
+        # Set on success only, since a failure may be retried. A repeat may spell its target
+        # differently, or name one that is gone and so cannot be resolved; either finds the row.
+        Column("as_spelled", Text, unique=True),
+        Column("as_resolved", Text, unique=True),
         Column("record", LargeBinary, nullable=False),
         Column("reply", LargeBinary),
     )
@@ -66,6 +80,10 @@ class Outbox:
     ) -> None:
         self._table = table
         self._insert = table.insert()
+        either: BindParameter[str] = bindparam("identity", expanding=True)
+        self._find = select(table).where(
+            table.c.as_spelled.in_(either) | table.c.as_resolved.in_(either)
+        )
         self._database = database
         self._writer = writer
         self._locate = locate
@@ -73,22 +91,29 @@ class Outbox:
         self._in_flight: set[str] = set()
 
     async def perform(self, call: Call, handle: Callable[[], Awaitable[Any]]) -> Any:
-        identity = _identity(call)
+        try:
+            as_spelled = _identity(call)
+            await self._locate(call)
+            call.identity = (as_spelled, _identity(call))
+            call.request.declaration.check_access(call.caller)
+            async with self._alone(call.identity[1]):
+                earlier = await self._writer.submit(lambda batch: self._earlier_reply(batch, call))
+                return envelope.unpack(earlier) if earlier else await handle()
+        except Exception as error:
+            refusal = error if isinstance(error, OrchestratorError) else internal_error()
+            if refusal.code not in (Code.SIDE_EFFECT_UNAVAILABLE, Code.OUTCOME_UNKNOWN):
+                await self._writer.submit(lambda batch: self._record(batch, call, None, refusal))
+            raise
+
+    @asynccontextmanager
+    async def _alone(self, identity: str) -> AsyncIterator[None]:
+        """A repeat that arrives while the first is under way waits for its result."""
         while identity in self._in_flight:
             with self._notices.listening(identity) as finished:
                 await arrives(finished, within=60)
         self._in_flight.add(identity)
         try:
-            await self._locate(call)
-            call.request.declaration.check_access(call.caller)
-            earlier = await self._writer.submit(lambda batch: self._earlier_reply(batch, call))
-            return earlier or await handle()
-        except Exception as error:
-            refusal = error if isinstance(error, OrchestratorError) else internal_error()
-            # After a database error we do not know the outcome, and could not record it.
-            if refusal.code != Code.SIDE_EFFECT_UNAVAILABLE:
-                await self._writer.submit(lambda batch: self._record(batch, call, None, refusal))
-            raise
+            yield
         finally:
             self._in_flight.remove(identity)
             self._notices.post(identity)
@@ -117,26 +142,26 @@ class Outbox:
                 return await self._database.read(page)
         return found
 
-    def _earlier_reply(self, batch: Batch, call: Call) -> Any:
-        query = select(self._table).where(self._table.c.identity == _identity(call))
-        row = batch.connection.execute(query).first()
+    def _earlier_reply(self, batch: Batch, call: Call) -> bytes | None:
+        row = batch.connection.execute(self._find, {"identity": call.identity}).first()
         if row is None:
             return None
         record = envelope.unpack(row.record)
-        if record["request_hash"] != _digest(vars(call.request)):
+        if record["request_hash"] != _request_hash(call):
             raise OrchestratorError(
                 Code.IDEMPOTENCY_CONFLICT,
                 f"the key {_key(call)!r} was used by {record['request_id']} with other arguments",
                 "Use a new idempotency key for a new request.",
             )
-        return envelope.unpack(row.reply)
+        return bytes(row.reply)
 
     def _record(
         self, batch: Batch, call: Call, reply: Any, error: OrchestratorError | None
     ) -> None:
         record = _describe(call, error)
         row = {
-            "identity": None if error else _identity(call),
+            "as_spelled": None if error else call.identity[0],
+            "as_resolved": None if error else call.identity[1],
             "record": envelope.pack(record),
             "reply": None if error else envelope.pack(reply),
         }
@@ -174,7 +199,7 @@ def _describe(call: Call, error: OrchestratorError | None) -> AuditRecord:
         idempotency_key=_key(call),
         expected_version=None,
         fencing_token=None,
-        request_hash=_digest(vars(call.request)),
+        request_hash=_request_hash(call),
         status=status,
         error_code=code,
         result_type=subject.target_type if has_result else None,
@@ -196,10 +221,14 @@ def _key(call: Call) -> str:
 
 def _identity(call: Call) -> str:
     """What makes two requests the same one: project, target, operation and key."""
-    request, declaration = call.request, call.request.declaration
-    project = call.caller.project or getattr(request, "project", None)
-    target = getattr(request, declaration.target or "", None)
-    return _digest([project, target, declaration.name, _key(call)])
+    subject = call.subject
+    return _digest([subject.project, subject.target_id, subject.action, _key(call)])
+
+
+def _request_hash(call: Call) -> str:
+    """Of the arguments that the identity leaves out."""
+    known = ("project", call.request.declaration.target)
+    return _digest({name: value for name, value in vars(call.request).items() if name not in known})
 
 
 def _digest(value: object) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from orchestrator_core.shell.hazards import hazard
 from orchestrator_core.shell.scan import Hole, Place, scan
 from orchestrator_core.templates import names_in
 
@@ -42,6 +43,8 @@ def render_command(template: str, variables: Mapping[str, str]) -> tuple[str, di
             raise UnsafeValue(hole.name, "holds a NUL byte")
         if len(value.encode()) > MAX_VALUE_BYTES:
             raise UnsafeValue(hole.name, f"is larger than {MAX_VALUE_BYTES >> 10} KiB")
+        if construct := hazard(template, value):
+            raise UnsafeValue(hole.name, f"holds a command that Bash would run as {construct}")
         carrier = carriers.setdefault(value, f"ORCH_VALUE_{len(carriers) + 1}")
         return _REFERENCES[hole.place] % carrier
 

@@ -2,7 +2,10 @@
 
 import asyncio
 import sqlite3
+import time
+import zlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,7 +24,9 @@ from sqlalchemy import (
     Table,
     create_engine,
     event,
+    func,
     make_url,
+    select,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -36,17 +41,22 @@ Record = Row[*tuple[Any, ...]]
 # SQLite numbers rows by itself only in a column that is declared INTEGER.
 Serial = BigInteger().with_variant(Integer, "sqlite")
 
+# Commits run on the event loop, so a server that has vanished must not be waited for long.
+_POSTGRES_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 5}
+_LOCK_PATIENCE_SECS = 2
+
 
 class Database:
     def __init__(self, url: URL, service: str, migrations: Path) -> None:
         self.service = service
         self._migrations = migrations
+        self._readers = ThreadPoolExecutor(4)  # Apart from the threads that steps wait for.
         self.is_sqlite = url.get_backend_name() == "sqlite"
         if self.is_sqlite:
             self.engine = create_engine(url, connect_args={"timeout": 30})
             event.listen(self.engine, "connect", _configure_sqlite)
         else:
-            self.engine = create_engine(url, pool_pre_ping=True)
+            self.engine = create_engine(url, pool_pre_ping=True, connect_args=_POSTGRES_TIMEOUTS)
 
     @classmethod
     def open(cls, settings: Settings, service: str, migrations: Path) -> "Database":
@@ -87,6 +97,23 @@ class Database:
         applied = list(scripts.iterate_revisions(current, "base")) if current else []
         return len(applied), len(list(scripts.walk_revisions()))
 
+    def connect_writer(self) -> Connection:
+        """The one connection that may write. For SQLite, the service's file lock sees to that."""
+        connection = self.engine.connect()
+        claim = select(func.pg_try_advisory_lock(zlib.crc32(self.service.encode())))
+        give_up = time.monotonic() + _LOCK_PATIENCE_SECS
+        while not self.is_sqlite and not connection.scalar(claim):
+            if time.monotonic() > give_up:
+                connection.close()
+                raise OrchestratorError(
+                    Code.RESOURCE_IN_USE,
+                    f"another {self.service} is using this database",
+                    "Stop it, or give each daemon a database of its own.",
+                )
+            time.sleep(0.05)
+        connection.commit()
+        return connection
+
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
         """A transaction in which every read sees the same moment."""
@@ -110,7 +137,7 @@ class Database:
                     raise unavailable(error) from error
                 raise
 
-        return await asyncio.to_thread(run)
+        return await asyncio.get_running_loop().run_in_executor(self._readers, run)
 
     def is_outage(self, error: Exception) -> bool:
         """Whether the database or the disk failed, and not the data that it was given."""

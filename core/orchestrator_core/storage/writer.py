@@ -7,6 +7,7 @@ between callbacks a service's memory always equals its database.
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context
 from functools import lru_cache
 from operator import itemgetter
@@ -15,9 +16,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import structlog
 from sqlalchemy import Connection, Dialect
 from sqlalchemy.sql.compiler import SQLCompiler
-from sqlalchemy.sql.dml import ValuesBase
+from sqlalchemy.sql.dml import UpdateBase
 
-from orchestrator_bus.errors import OrchestratorError
+from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_core.storage.database import Database, unavailable
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ class Batch:
         self._cursor = connection.connection.cursor()
         self.followups: list[Callable[[], object]] = []
 
-    def write(self, statement: ValuesBase, rows: list[Row]) -> None:
+    def write(self, statement: UpdateBase, rows: list[Row]) -> None:
         """Run a long-lived statement for rows of plain values that all have the same keys.
 
         It is compiled once and given to the driver, because for a step's few small rows
@@ -104,45 +105,61 @@ class Writer:
         self._commit(waiting)
 
     def _commit(self, waiting: list[_Waiting]) -> None:
+        is_committing = False
         try:
             batch = Batch(self._connection or self._connect())
             outcomes = [_attempt(each.change, batch) for each in waiting]
             if self._memory:
                 self._memory.save(batch)
+            is_committing = True
             batch.connection.commit()
         except Exception as error:
-            if self._database.is_outage(error):
-                log.error("database_unavailable", error=unavailable(error).message)
-                self._give_up(waiting, unavailable(error))
-                return
-            log.exception("batch_failed", changes=len(waiting))
-            if len(waiting) <= 1:
-                self._give_up(waiting, error)
-                return
-            self._disconnect()
+            self._recover(waiting, error, may_have_committed=is_committing)
+            return
+        for followup in batch.followups:
+            try:
+                followup()
+            except Exception:  # It is committed all the same, and the others must hear of it.
+                log.exception("followup_failed")
+        for each, outcome in zip(waiting, outcomes, strict=True):
+            _settle(each, outcome)
+
+    def _recover(
+        self, waiting: list[_Waiting], error: Exception, *, may_have_committed: bool
+    ) -> None:
+        self._disconnect()
+        if self._database.is_outage(error):
+            refusal = unavailable(error)
+            log.error("database_unavailable", error=refusal.message)
+            if may_have_committed and not self._database.is_sqlite:
+                refusal.code = Code.OUTCOME_UNKNOWN  # Only the server's answer may have been lost.
+            self._give_up(waiting, refusal)
+        elif isinstance(error, OrchestratorError):
+            self._give_up(waiting, error)
+        elif len(waiting) <= 1:
+            log.error("batch_failed", exc_info=error)
+            self._give_up(waiting, error)
+        else:
             for each in waiting:  # One bad change must not take the others with it.
                 self._commit([each])
-        else:
-            for followup in batch.followups:
-                followup()
-            for each, outcome in zip(waiting, outcomes, strict=True):
-                _settle(each, outcome)
 
     def _connect(self) -> Connection:
+        self._connection = self._database.connect_writer()
         if self._memory:
             with self._database.transaction() as snapshot:
                 self._memory.load(snapshot)
-        self._connection = self._database.engine.connect()
         return self._connection
 
     def _disconnect(self) -> None:
         if self._connection:
+            # Closing alone would keep SQLite's write lock for as long as a cursor is referenced.
+            with suppress(Exception):
+                self._connection.connection.rollback()
             self._connection.invalidate()
             self._connection.close()
             self._connection = None
 
     def _give_up(self, waiting: list[_Waiting], error: Exception) -> None:
-        self._disconnect()
         for each in waiting:
             _settle(each, error)
         self._loop.call_later(_RETRY_SECS, self.wake)
@@ -166,7 +183,7 @@ def _settle(waiting: _Waiting, outcome: Any) -> None:
 
 @lru_cache(maxsize=256)
 def _compiled(
-    statement: ValuesBase, dialect: Dialect, keys: tuple[str, ...]
+    statement: UpdateBase, dialect: Dialect, keys: tuple[str, ...]
 ) -> tuple[str, Callable[[Row], Any] | None]:
     """The SQL and, if the driver takes values by position, what puts a row in that order."""
     compiled = statement.compile(dialect=dialect, column_keys=list(keys), for_executemany=True)

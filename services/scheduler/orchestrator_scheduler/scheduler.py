@@ -8,7 +8,6 @@ from sqlalchemy import Connection
 
 from orchestrator_bus.errors import OrchestratorError
 from orchestrator_bus.link import Link
-from orchestrator_core.manifests.documents import DEFAULT_PROJECT
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.notices import Notices
 from orchestrator_core.runtime.outbox import Outbox
@@ -20,6 +19,7 @@ from orchestrator_scheduler.resources.catalog import Catalog
 from orchestrator_scheduler.tasks.board import Board
 from orchestrator_scheduler.tasks.log_files import LogFiles
 from orchestrator_scheduler.tasks.lookup import find_task
+from orchestrator_scheduler.workers.dispatch import Dispatcher
 from orchestrator_scheduler.workers.fleet import Fleet
 
 T = TypeVar("T")
@@ -36,7 +36,8 @@ class Scheduler:
         self.log_files = LogFiles(settings.data_dir.logs)
         self.catalog = Catalog(database)
         self.fleet = Fleet(link)
-        self.board = Board(database, self.writer, self.catalog, self.fleet, self.notices)
+        self.dispatcher = Dispatcher(self.catalog, self.fleet)
+        self.board = Board(database, self.writer, self.dispatcher, self.fleet, self.notices)
 
     def load(self, connection: Connection) -> None:
         self.catalog.load(connection)
@@ -52,10 +53,13 @@ class Scheduler:
     def commit(self, call: Call, change: Callable[[Batch], T]) -> Awaitable[T]:
         return self.outbox.commit(call, change)
 
+    def excuse_caller(self, call: Call) -> None:
+        """A step that waits for another task must not keep that task from a slot."""
+        if call.caller.project and self.fleet.excuse(call.caller.actor.removeprefix("run:")):
+            self.writer.wake()
+
     async def _locate(self, call: Call) -> None:
         if prefix := getattr(call.request, "task", None):
             with suppress(OrchestratorError):
                 row = await self.look(lambda batch: find_task(batch.connection, call, prefix))
                 call.subject.project, call.subject.target_id = row.project, row.id
-        elif getattr(call.request, "project", "") is None:
-            call.subject.project = call.caller.project or DEFAULT_PROJECT

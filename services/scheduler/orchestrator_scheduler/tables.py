@@ -116,7 +116,8 @@ runs = Table(
     _required("stderr_bytes", BigInteger),
     _required("started_at", Double),
     Column("ended_at", Double),
-    _required("command", LargeBinary),
+    _required("template", LargeBinary),
+    Column("shown", LargeBinary),
     sqlite_with_rowid=False,
 )
 
@@ -125,6 +126,7 @@ outputs = Table(
     "outputs",
     metadata,
     Column("task_id", Id, primary_key=True),
+    Column("order_no", Integer, primary_key=True),
     Column("number", BigInteger, primary_key=True),
     _required("output", LargeBinary),
 )

@@ -5,6 +5,7 @@ import importlib
 import os
 import signal
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import structlog
@@ -48,6 +49,7 @@ def run(service: str, settings: Settings, lifeline: int | None = None) -> None:
 
 async def _serve(serve: Serve, settings: Settings, lifeline: int | None) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    loop.set_default_executor(ThreadPoolExecutor(64))  # For waiting on files, so not one per core.
     loop.set_exception_handler(_log_failure)
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)

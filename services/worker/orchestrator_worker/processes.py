@@ -32,11 +32,16 @@ def signal_descendants(number: signal.Signals) -> None:
 
 
 def kill_orphans(spare: Collection[int]) -> None:
-    """Kill and reap every child but `spare`. Their children then become ours, and follow."""
+    """Kill and reap the children that we adopted. Their children then become ours, and follow."""
     import psutil
 
     spared = {*spare}
-    while orphans := [child for child in psutil.Process().children() if child.pid not in spared]:
+    # What we started ourselves, such as git, is in our session, which no step can join.
+    while orphans := [
+        child
+        for child in psutil.Process().children()
+        if child.pid not in spared and _session(child.pid) != os.getsid(0)
+    ]:
         for orphan in orphans:
             try:
                 orphan.kill()

@@ -1,4 +1,4 @@
-"""Telling the scheduler. A result is kept, and repeated, until the scheduler has stored it."""
+"""Telling the scheduler. A result is kept until the scheduler has stored it."""
 
 import asyncio
 import uuid
@@ -26,8 +26,9 @@ class Reporter:
         self._progress.append(progress)
 
     def beat(self, slots: int, progress: list[Progress]) -> None:
-        held = [*self.unstored, *(each.run for each in progress)]
-        self._send([*self.unstored.values()], progress, Heartbeat(slots, held))
+        self._send(
+            [], progress, Heartbeat(slots, [each.run for each in progress], [*self.unstored])
+        )
 
     def _send_soon(self) -> None:
         if not self._results and not self._progress:
@@ -48,11 +49,11 @@ class Reporter:
         except OrchestratorError as error:  # Too large for one message.
             if not results:
                 raise
-            if len(results) == 1 and not progress and not beat:
+            if len(results) == 1 and not progress:
                 _reject_output(results[0], error.message)
             for result in results:
                 self._send([result], [], None)
-            self._send([], progress, beat)
+            self._send([], progress, None)
 
 
 def _reject_output(result: Result, reason: str) -> None:

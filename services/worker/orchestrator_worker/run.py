@@ -5,21 +5,20 @@ import os
 import signal
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import structlog
 
 from orchestrator_bus.errors import OrchestratorError
-from orchestrator_bus.operations.workers import Assignment, Ending, Exit, Progress, Result, Stream
+from orchestrator_bus.operations.workers import Assignment, Ending, Exit, Progress, Result
 from orchestrator_core.runtime.service import in_background
 from orchestrator_worker import launch, output
 from orchestrator_worker.run_log import RunLog
-from orchestrator_worker.slots import Slot
+from orchestrator_worker.slots import End, Pieces, Slot
 
 if TYPE_CHECKING:
     from orchestrator_worker.worker import Worker
 
-Pieces = list[tuple[Stream, float, bytes]]
 
 log = structlog.get_logger()
 
@@ -62,21 +61,21 @@ class Run:
             command=self._command if with_command else None,
         )
 
-    def on_running(self, *message: Any) -> None:
-        is_first = self._pid is None
-        self._pid, pieces = message
-        if is_first:
+    def on_running(self, pid: int, pieces: Pieces) -> None:
+        if self._pid is None:
+            self._pid = pid
             self._worker.reporter.progressed(self.progress(with_command=True))
         self._take(pieces)
         self._log.send()
 
-    def on_ended(self, *message: Any) -> None:
-        self._pid, pieces, ending, status, error, duration_ms = message
+    def on_ended(self, pid: int, pieces: Pieces, end: End) -> None:
+        self._pid = pid
         self._take(pieces)
-        if ending == "interrupted" and self._killed_as:
-            ending = self._killed_as
-        exit_code, error = self._verdict(ending, status, error)
-        self._end(Result(self.assignment.run, ending, exit_code, error, duration_ms=duration_ms))
+        ending = self._killed_as if end.ending == "interrupted" and self._killed_as else end.ending
+        exit_code, error = self._verdict(end)
+        self._end(
+            Result(self.assignment.run, ending, exit_code, error, duration_ms=end.duration_ms)
+        )
 
     def on_slot_lost(self) -> None:
         self._end(Result(self.assignment.run, "lost", Exit.INTERRUPTED))
@@ -119,14 +118,15 @@ class Run:
             self._tails[stream].add(data)
             self._log.add(stream, at, data)
 
-    def _verdict(self, ending: Ending, status: int, error: str | None) -> tuple[int, str | None]:
+    def _verdict(self, end: End) -> tuple[int, str | None]:
+        ending, status, error, *_ = end
         if error:
             return Exit.NOT_STARTED, f"could not be started: {error}"
         if ending == "timed_out":
             return Exit.TIMED_OUT, f"timed out after {self.assignment.timeout_secs} s"
         if ending == "stalled":
             return Exit.STALLED, f"printed nothing for {self.assignment.stall_timeout_secs} s"
-        if ending != "exited":
+        if ending != "exited" or status is None:
             return Exit.INTERRUPTED, None
         if status < 0:
             return Exit.SIGNALLED, f"killed by signal {-status} ({signal.strsignal(-status)})"

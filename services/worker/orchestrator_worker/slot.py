@@ -4,8 +4,7 @@ It adopts orphans, so "no child is left" proves that nothing of a step is left. 
 dies their socket closes, and the slot kills its step and exits.
 
     worker to slot: ["start", argv, env, cwd, stdin, timeout_secs, stall_secs]  ["kill"]
-    slot to worker: ["running", pid, pieces]
-                    ["ended", pid, pieces, ending, exit_code, error, duration_ms, is_reusable]
+    slot to worker: [pid, pieces, end], where `end` is nil until it is a `slots.End`
 """
 
 import os
@@ -114,10 +113,8 @@ class Step:
         status = self.statuses.get(self.pid)
         exit_code = None if status is None else os.waitstatus_to_exitcode(status)
         duration_ms = int(1000 * (time.monotonic() - self.started))
-        ending = self.ending or "exited"
-        self.slot.tell(
-            "ended", self.pid, self.pieces, ending, exit_code, error, duration_ms, is_clean
-        )
+        end = (self.ending or "exited", exit_code, error, duration_ms, is_clean)
+        self.slot.tell(self.pid, self.pieces, end)
 
     def _spawn(self, argv: list[bytes], env: dict[bytes, bytes], cwd: str, stdin: str) -> None:
         actions: list[Any] = [(os.POSIX_SPAWN_OPEN, 0, stdin, os.O_RDONLY, 0)]
@@ -203,7 +200,7 @@ class Step:
 
     def _tell_running(self) -> None:
         began = time.monotonic()
-        self.slot.tell("running", self.pid, self.pieces)
+        self.slot.tell(self.pid, self.pieces, None)
         self.last_output += time.monotonic() - began  # Waiting for the worker is not a stall.
         self.pieces, self.gathered, self.tell_at = [], 0, _NEVER
 

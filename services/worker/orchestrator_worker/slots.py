@@ -4,21 +4,31 @@ import asyncio
 import socket
 import subprocess
 import sys
-from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgpack
 
 from orchestrator_bus.envelope import pack
+from orchestrator_bus.operations.workers import Ending, Stream
 from orchestrator_worker import processes
 from orchestrator_worker.launch import Launch
 
 _READ_BYTES = 2**18
 
+Pieces = list[tuple[Stream, float, bytes]]  # Output, each piece with the time that it was read.
+
+
+class End(NamedTuple):
+    ending: Ending
+    status: int | None  # Negative for a signal.
+    error: str | None  # Why it could not be started.
+    duration_ms: int
+    is_clean: bool  # Whether every descendant is gone.
+
 
 class Occupant(Protocol):
-    def on_running(self, *message: Any) -> None: ...
-    def on_ended(self, *message: Any) -> None: ...
+    def on_running(self, pid: int, pieces: Pieces) -> None: ...
+    def on_ended(self, pid: int, pieces: Pieces, end: End) -> None: ...
     def on_slot_lost(self) -> None: ...
 
 
@@ -52,7 +62,10 @@ class Slot:
         self.occupant: Occupant | None = None
         self._slots = slots
         self._messages = msgpack.Unpacker()
+        self._unsent = bytearray()
+        self._loop = asyncio.get_running_loop()
         self._socket, theirs = socket.socketpair()
+        self._socket.setblocking(False)
         inherited = [theirs.fileno(), slots.lock]
         with theirs:
             self.process = subprocess.Popen(
@@ -63,40 +76,53 @@ class Slot:
                 cwd="/",
             )
         slots.all.add(self)
-        asyncio.get_running_loop().add_reader(self._socket, self._read)
+        self._loop.add_reader(self._socket, self._read)
 
     def send(self, *order: Any) -> None:
-        with suppress(OSError):  # The slot is dead, which the next read finds out.
-            self._socket.sendall(pack(order))
+        self._unsent += pack(order)
+        self._write()
 
     def hang_up(self) -> None:
         self._slots.all.remove(self)
         if self in self._slots.idle:
             self._slots.idle.remove(self)
-        asyncio.get_running_loop().remove_reader(self._socket)
+        self._loop.remove_reader(self._socket)
+        self._loop.remove_writer(self._socket)
         self._socket.close()
+
+    def _write(self) -> None:
+        try:
+            del self._unsent[: self._socket.send(self._unsent)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self._unsent.clear()  # The slot is dead, which the next read finds out.
+        if self._unsent:
+            self._loop.add_writer(self._socket, self._write)
+        else:
+            self._loop.remove_writer(self._socket)
 
     def _read(self) -> None:
         try:
             data = self._socket.recv(_READ_BYTES)
-        except OSError:
+        except ConnectionError:
             data = b""
         if not data:
             self._bury()
             return
         self._messages.feed(data)
-        for kind, *message in self._messages:
+        for pid, pieces, end in self._messages:
             occupant = self.occupant
             assert occupant
-            if kind == "running":
-                occupant.on_running(*message)
+            if end is None:
+                occupant.on_running(pid, pieces)
                 continue
-            self.occupant = None
-            if message.pop():
+            self.occupant, end = None, End(*end)
+            if end.is_clean:
                 self._slots.idle.append(self)
             else:
                 self.process.kill()  # It holds a process that it cannot kill.
-            occupant.on_ended(*message)
+            occupant.on_ended(pid, pieces, end)
 
     def _bury(self) -> None:
         """The slot has died, so its step's processes are ours now."""

@@ -38,6 +38,9 @@ class Worker:
     def obey(self, orders: Orders) -> None:
         for run_id in orders.stored:
             self.reporter.unstored.pop(run_id, None)
+        for run_id in orders.repeat:
+            if result := self.reporter.unstored.get(run_id):
+                self.reporter.ended(result)
         for run_id in orders.kill:
             if run := self._runs.get(run_id):
                 run.kill()

@@ -132,3 +132,37 @@ def test_bare_ticket_paths_give_a_word_each():
 def test_a_value_that_cannot_travel_is_refused(value, problem):
     with pytest.raises(UnsafeValue, match=problem):
         render_command("echo {v}", {"v": value})
+
+
+SUBSCRIPTS = ["a[$(touch ran)]", "a[`touch ran`]", 'a["]"$(touch ran)]', "1 + a[b[0]$(touch ran)]"]
+
+
+@pytest.mark.parametrize(
+    ("template", "values"),
+    [
+        ("n={v}; echo $((n + 1))", SUBSCRIPTS),
+        ("n={v}; if [[ $n -gt 0 ]]; then :; fi", SUBSCRIPTS),
+        ("[[ $(echo {v}) \\\n -gt 0 ]]", SUBSCRIPTS),
+        ("echo $(( $(echo {v}) + 1 ))", SUBSCRIPTS),
+        ("declare -r -i n={v}", SUBSCRIPTS),
+        ("time let y={v}", SUBSCRIPTS),
+        ("[ -v {v} ]", SUBSCRIPTS[:2]),
+        ("read {v} <<< 1", SUBSCRIPTS[:2]),
+        ("printf -v {v} 1", SUBSCRIPTS[:2]),
+        ("n={v}; echo ${!n}", SUBSCRIPTS[:2]),
+        ("n={v}; b=(1); echo ${b[n]}", SUBSCRIPTS),
+        ("echo hi >& {v}.log", ["$(touch ran)"]),
+        ("a=([{v}]=1)", ["$(touch ran)"]),
+        ("declare -a a={v}", ["($(touch ran))"]),
+    ],
+)
+def test_a_value_that_bash_would_evaluate_later_is_refused(template, values):
+    for value in values:
+        with pytest.raises(UnsafeValue):
+            render_command(template, {"v": value})
+
+
+def test_code_in_a_prompt_still_passes_through_a_command_with_arithmetic():
+    prompt = 'Fix `rows[i][0]` and d["key"], see [the docs](x), then run $(make test).'
+
+    assert run("/bin/bash", "n=$((1 + 1)); printf %s {v} 2>&1", v=prompt) == prompt

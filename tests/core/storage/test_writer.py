@@ -7,7 +7,6 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import event, select
-from sqlalchemy.exc import IntegrityError
 
 from orchestrator_auditd import main as auditd
 from orchestrator_auditd import tables as audit_tables
@@ -17,6 +16,8 @@ from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Writer
 from orchestrator_scheduler import main as scheduler
 from orchestrator_scheduler import tables
+
+INSERT = tables.counters.insert()
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ class Names:
             if name == "refused":
                 raise OrchestratorError(Code.INVALID_ARGUMENT, name)
             self.names.append(name)
-            batch.connection.execute(tables.counters.insert().values(name=name, value=0))
+            batch.write(INSERT, [{"name": name, "value": 0}])
             return name
 
         return change
@@ -80,7 +81,8 @@ def test_what_is_waiting_shares_one_commit_and_a_refusal_spoils_nothing(database
 def test_a_change_with_bad_data_fails_alone_and_leaves_no_trace_in_memory(database):
     outcomes, in_memory, _ = submit_together(database, "a", "a", "b")
 
-    assert (outcomes, in_memory) == (["a", IntegrityError, "b"], ["a", "b"])
+    assert issubclass(outcomes.pop(1), database.engine.dialect.loaded_dbapi.IntegrityError)
+    assert outcomes == in_memory == ["a", "b"]
 
 
 @pytest.mark.parametrize(

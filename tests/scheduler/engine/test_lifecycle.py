@@ -151,3 +151,17 @@ def test_an_internal_error_fails_the_task_and_its_running_items():
         ("failed", ["unresolved", "pending"]),
         ["x a"],
     )
+
+
+@pytest.mark.parametrize("ending", [inputs.Fail("deleted"), inputs.Cancel(), inputs.Pause()])
+def test_giving_up_on_a_silent_run_starts_nothing(ending):
+    simulation = Simulation(step("one"))
+    simulation.feed(inputs.RunSilent(simulation.run_id("one")))
+
+    simulation.feed(ending)
+
+    assert (simulation.started, simulation.killed, simulation.task.at_rest) == (
+        ["one"],
+        ["one"],
+        True,
+    )

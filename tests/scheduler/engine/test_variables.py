@@ -79,6 +79,12 @@ def test_output_is_kept_only_if_something_can_read_it():
     assert [name for name, each in assignments.items() if each.keeps_output] == ["a", "b"]
 
 
+def test_a_task_scoped_agent_cannot_read_an_item_s_output():
+    assignments = Simulation(step("a", scope="item"), step("work", command=None)).play().assignments
+
+    assert not assignments["a"].keeps_output
+
+
 def test_the_first_true_command_rule_replaces_the_agent_s_command():
     rules = [{"when": "unset == 1", "command": "no"}, {"when": "step == 'work'", "command": "yes"}]
     agent = Candidate("a", Agent.model_validate({"command": "usual", "command_rules": rules}))

@@ -50,7 +50,7 @@ def readable(task):
     return (
         task.status,
         task.position,
-        task.values,
+        task.values if task.status != "completed" else None,
         items,
         {k: run.state for k, run in task.runs.items()},
     )

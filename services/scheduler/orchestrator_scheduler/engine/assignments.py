@@ -15,7 +15,7 @@ def assign(task: Task, run: Run, agent: Agent | None, runner: RunnerPolicy) -> A
     step, plan = run.step, task.plan
     safety = plan.workflow.safety
     call = _call(task, step, agent) if agent else None
-    names = names_in(run.command) | names_in(call.prompt) if call else names_in(run.command)
+    names = names_in(run.template) | names_in(call.prompt) if call else names_in(run.template)
     variables, spills = _gather(Variables(task, run.item, step.id), names)
     agent_timeout = agent.driver.options.timeoutSecs if agent else None
     return Assignment(
@@ -24,7 +24,7 @@ def assign(task: Task, run: Run, agent: Agent | None, runner: RunnerPolicy) -> A
         project=task.project,
         work_dir=plan.workspace.work_dir,
         artifacts_dir=plan.workspace.artifacts,
-        command=run.command,
+        command=run.template,
         variables=variables,
         spills=spills,
         agent=call,

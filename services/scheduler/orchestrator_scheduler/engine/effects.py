@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from orchestrator_bus.operations.workers import Assignment
 from orchestrator_core.manifests.step import Step
-from orchestrator_scheduler.engine.state import Item, Run, Task
+from orchestrator_scheduler.engine.state import Item, Run, Task, Values
 
 
 class Event(NamedTuple):
@@ -22,6 +22,7 @@ class Effects:
     runs: list[Run] = field(default_factory=list)
     start: list[Assignment] = field(default_factory=list)
     kill: list[Run] = field(default_factory=list)
+    forgotten: list[Item | None] = field(default_factory=list)  # Lanes whose outputs can go.
     find_items: bool = False  # Answer with ItemsFound, or Fail.
     wake_at: float | None = None  # Answer with Tick.
 
@@ -53,6 +54,13 @@ class Turn:
     def changed(self, item: Item | None) -> None:
         if item:  # The task's own lane is stored after every turn.
             self.effects.items.append(item)
+
+    def forget_values(self, item: Item | None) -> None:
+        """Nothing will read a lane's variables again. They can be large, and are not masked."""
+        owner = item or self.task
+        if owner.values.has_output:
+            self.effects.forgotten.append(item)
+        owner.values = Values()
 
     def _is_routine(self, event: str, item: Item | None, payload: dict[str, Any]) -> bool:
         is_trouble = "error" in payload or event == "worker_lost"

@@ -8,7 +8,7 @@ from orchestrator_core.expressions import ExpressionError
 from orchestrator_scheduler.engine.conditions import Facts
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.standing import Standing
-from orchestrator_scheduler.engine.state import ANCHOR, FAILING, SUCCESSFUL, Item, Lane, Values
+from orchestrator_scheduler.engine.state import ANCHOR, FAILING, SUCCESSFUL, Item, Lane
 
 _MANY_ITEMS = 50
 
@@ -62,7 +62,7 @@ def finish(turn: Turn, item: Item, status: str, error: str | None) -> None:
     item.status, item.failing, item.last_error = status, error is not None, error
     item.completed_at = turn.now
     if not item.failing:
-        item.values = Values()  # Nothing will read them again, and they can be large.
+        turn.forget_values(item)
     turn.task.finished_items += 1
     turn.task.failed_items += item.failing
     turn.changed(item)

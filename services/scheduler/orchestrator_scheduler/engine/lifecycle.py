@@ -69,6 +69,7 @@ def cancel(turn: Turn) -> None:
 
 def fail(turn: Turn, error: str) -> None:
     task = turn.task
+    task.position.paused_by = None  # Or giving up on a silent run would let the task go on.
     cut_short = [item for item in task.items if item.status == "running"]
     for run in list(task.runs.values()):
         runs.abandon(turn, run)
@@ -86,6 +87,7 @@ def judge(turn: Turn) -> None:
     turn.emit("loop_guard_decision", **decision, unresolved_items=failed)
     if not failed:
         _change(task, "completed", "completed")
+        turn.forget_values(None)
         turn.emit("task_completed")
         return
     first = next(item for item in task.items if item.failing)

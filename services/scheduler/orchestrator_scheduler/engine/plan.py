@@ -68,9 +68,8 @@ class Plan:
     def reads_output_of(self, step: Step) -> bool:
         """Output can be large and is not masked, so it is kept only if something may read it."""
         readers = {f"{step.id}_output", *PREVIOUS_OUTPUT, "vars", "context"}
-        return (
-            bool(step.behavior.captures or readers & self._names) or step.id in self._before_agent
-        )
+        is_named = not readers.isdisjoint(self._names)
+        return is_named or bool(step.behavior.captures) or step.id in self._before_agent
 
     @cached_property
     def _names(self) -> frozenset[str]:
@@ -81,9 +80,15 @@ class Plan:
 
     @cached_property
     def _before_agent(self) -> frozenset[str]:
-        """Agents are not frozen with the plan, so a later agent step might read anything."""
-        last = max((at for at, step in enumerate(self.steps) if not step.command), default=0)
-        return frozenset(step.id for step in self.steps[:last])
+        """Agents are not frozen with the plan, so one might read anything that it can see."""
+        seen: set[str] = set()
+        scopes_read: set[Scope] = set()
+        for step in reversed(self.steps):
+            if step.effective_scope in scopes_read:
+                seen.add(step.id)
+            if not step.command:
+                scopes_read |= {"task", step.effective_scope}
+        return frozenset(seen)
 
     def _segment(self, scope: Scope, start: int, steps: list[Step]) -> Segment:
         stop = start + len(steps)

@@ -46,7 +46,7 @@ def start(turn: Turn, offer: Offer) -> None:
     return None
 
 
-def begin(turn: Turn, item: Item | None, command: str) -> Run:
+def begin(turn: Turn, item: Item | None, template: str) -> Run:
     task, lane = turn.task, turn.task.lane(item)
     lane.attempts += 1
     number = task.tick()
@@ -57,7 +57,7 @@ def begin(turn: Turn, item: Item | None, command: str) -> Run:
         step=task.next_step(item),
         attempt=lane.attempts,
         agent=None,
-        command=command,
+        template=template,
         worker="",
         incarnation="",
         started_at=turn.now,
@@ -83,7 +83,7 @@ def end(turn: Turn, run: Run, result: Result) -> None:
     task.silent_runs -= run.state == "silent"
     del task.runs[run.id]
     run.state, run.ended_at, run.exit_code = "ended", turn.now, result.exit_code
-    run.command = result.command or run.command
+    run.shown = result.command or run.shown
     turn.effects.runs.append(run)
     if result.exit_code == Exit.INTERRUPTED:
         outcomes.emit_finished(turn, run, result, interrupted=True)
@@ -148,7 +148,7 @@ def note_progress(turn: Turn, run: Run, progress: Progress) -> None:
         turn.task.silent_runs -= 1
         turn.effects.runs.append(run)
     if progress.command:
-        run.command = progress.command
+        run.shown = progress.command
         turn.effects.runs.append(run)
     last = run.pulse
     if progress.elapsed_secs - last.elapsed_secs < _HEARTBEAT_SECS:

@@ -10,6 +10,7 @@ from orchestrator_core.manifests.step import Step
 from orchestrator_scheduler.engine.plan import Plan, Segment
 
 ANCHOR = "__UNASSIGNED__"  # The path of the one item of a task that has no documents.
+NO_OUTPUT = Output()
 UNFINISHED = ("pending", "running")
 SUCCESSFUL = ("qa_passed", "fixed", "verified", "skipped")
 FAILING = ("unresolved", "qa_failed", "blocked")
@@ -64,6 +65,7 @@ class Values:
     produced: dict[str, Value] = field(default_factory=dict)
     previous: Output | None = None
     previous_at: int = 0
+    has_output: bool = False
 
 
 @dataclass(eq=False)
@@ -98,12 +100,13 @@ class Run:
     step: Step
     attempt: int
     agent: str | None
-    command: str  # The template, until the worker reports it as rendered.
+    template: str
     worker: str
     incarnation: str
     started_at: float
     # `silent`: its worker's lease ran out, which does not prove that it is dead.
     state: Literal["running", "stopping", "silent", "ended"] = "running"
+    shown: str | None = None  # The command with its values in it. For people, never for a shell.
     ended_at: float | None = None
     exit_code: int | None = None
     output: Output | None = None

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from orchestrator_bus.operations.workers import Output, Spill
 from orchestrator_core.manifests.step import Capture, Step
 from orchestrator_core.templates import ENGINE_OWNED, OVERRIDABLE, PREVIOUS_OUTPUT
-from orchestrator_scheduler.engine.state import ANCHOR, Item, Task, Value, Values
+from orchestrator_scheduler.engine.state import ANCHOR, NO_OUTPUT, Item, Task, Value, Values
 
 
 def remember(values: Values, step: Step, number: int, exit_code: int, output: Output) -> None:
     """Make a finished run's output available to the rest of its lane."""
     values.previous, values.previous_at = output, number
+    values.has_output |= output != NO_OUTPUT
     result = output.stdout if output.result is None else output.result
     values.produced[f"{step.id}_output"] = Value(result, spills=True)
     for name in ("build_errors", "test_failures"):
@@ -72,7 +73,7 @@ class Variables:
         file = f"{self._layers[0][1]}{name}.txt"
         if name in PREVIOUS_OUTPUT:
             latest, _ = max(self._layers, key=lambda layer: layer[0].previous_at)
-            return Spill(getattr(latest.previous or Output(), PREVIOUS_OUTPUT[name]), file)
+            return Spill(getattr(latest.previous or NO_OUTPUT, PREVIOUS_OUTPUT[name]), file)
         match name:
             case "goal":
                 return self.task.plan.goal

@@ -17,12 +17,13 @@ from orchestrator_bus.operations.resources import (
     ValidateManifest,
 )
 from orchestrator_bus.operations.workers import CheckWorkspace
-from orchestrator_core.manifests.documents import DEFAULT_PROJECT, Document, parse_manifest
+from orchestrator_core.manifests.documents import Document, parse_manifest
 from orchestrator_core.manifests.kinds import API_VERSION, KINDS, Project
 from orchestrator_core.manifests.model import NAME, NAME_RULE
 from orchestrator_core.manifests.report import warnings_or_refusal
 from orchestrator_core.manifests.workspace import Workspace
-from orchestrator_core.runtime.call import SYSTEM_PROJECT, Call
+from orchestrator_core.projects import DEFAULT_PROJECT, SYSTEM_PROJECT
+from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler.resources.catalog import Catalog, Resource

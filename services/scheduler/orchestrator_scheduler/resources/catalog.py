@@ -12,7 +12,7 @@ from orchestrator_bus.operations.resources import Document
 from orchestrator_core.manifests.kinds import API_VERSION, KINDS, Kind, Project
 from orchestrator_core.manifests.model import Model
 from orchestrator_core.manifests.policy import RuntimePolicy, combine
-from orchestrator_core.runtime.call import SYSTEM_PROJECT
+from orchestrator_core.projects import SYSTEM_PROJECT
 from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch
 from orchestrator_core.times import format_time

@@ -6,9 +6,9 @@ from orchestrator_bus.access import Access
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.daemon import Message
 from orchestrator_bus.operations.resources import DeleteResource, PreviewDelete
-from orchestrator_core.manifests.documents import DEFAULT_PROJECT
 from orchestrator_core.manifests.kinds import Project
-from orchestrator_core.runtime.call import SYSTEM_PROJECT, Call
+from orchestrator_core.projects import DEFAULT_PROJECT, SYSTEM_PROJECT
+from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler.resources.catalog import Catalog, Resource

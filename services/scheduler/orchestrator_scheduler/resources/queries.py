@@ -7,8 +7,8 @@ from orchestrator_bus.operations.resources import (
     GetResource,
     ListResources,
 )
-from orchestrator_core.manifests.documents import DEFAULT_PROJECT
 from orchestrator_core.manifests.kinds import Kind, Project, find_kind
+from orchestrator_core.projects import DEFAULT_PROJECT
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch

@@ -1,65 +1,68 @@
-"""The active tasks. The board feeds them to the engine and carries out what it answers.
+"""The active tasks. The board feeds them to the engine, and passes on what it answers.
 
 Everything here runs inside a batch, and nothing leaves the process until that is committed.
 """
 
 import asyncio
 import time
-from collections import OrderedDict
 from functools import partial
 
 import structlog
 from sqlalchemy import Connection, select
 
 from orchestrator_bus.errors import OrchestratorError
-from orchestrator_bus.operations.workers import Chunk, Orders
+from orchestrator_bus.operations.workers import Chunk
 from orchestrator_core.runtime.notices import Notices
 from orchestrator_core.runtime.service import in_background
 from orchestrator_core.storage.database import Database, Record
 from orchestrator_core.storage.writer import Batch, Writer
 from orchestrator_scheduler import engine, tables
 from orchestrator_scheduler.engine import inputs
-from orchestrator_scheduler.engine.effects import Effects
 from orchestrator_scheduler.engine.state import Run, Task
-from orchestrator_scheduler.resources.catalog import Catalog
 from orchestrator_scheduler.tasks import records
 from orchestrator_scheduler.tasks.finding import find_items
 from orchestrator_scheduler.tasks.ledger import Ledger
-from orchestrator_scheduler.tasks.roster import Roster
-from orchestrator_scheduler.workers.fleet import Fleet, Worker
+from orchestrator_scheduler.workers.dispatch import Dispatcher
+from orchestrator_scheduler.workers.fleet import Fleet
 
 log = structlog.get_logger()
 _OFFERS_PER_BATCH = 500
+_ASK_AGAIN_SECS = 0.5
 
 
 class Board:
     def __init__(
-        self, database: Database, writer: Writer, catalog: Catalog, fleet: Fleet, notices: Notices
+        self,
+        database: Database,
+        writer: Writer,
+        dispatcher: Dispatcher,
+        fleet: Fleet,
+        notices: Notices,
     ) -> None:
+        self.tasks: dict[str, Task] = {}
+        self._database = database
         self._writer = writer
-        self._catalog = catalog
+        self._dispatcher = dispatcher
         self._fleet = fleet
         self._notices = notices
         self._ledger = Ledger(database)
-        self.roster = Roster(catalog)
-        self.tasks: dict[str, Task] = {}
-        self._queue: OrderedDict[str, Task] = OrderedDict()  # Those that want a worker.
         self._timers: dict[str, asyncio.Handle] = {}
-        self._broken: dict[str, str] = {}  # Tasks that the engine failed on. It outlasts a reload.
         self._touched: dict[Task, str] = {}  # In this batch, each with the status that it had.
-        self._orders: dict[tuple[str, str], Orders] = {}
+        self._broken: dict[str, str] = {}  # To be failed after the reload, each with its error.
 
     def load(self, connection: Connection) -> None:
         self._ledger.load(connection)
-        for worker in self._fleet.workers.values():
-            worker.runs.clear()
-        for held in (self.tasks, self._queue, self._touched, self._orders, self.roster.in_flight):
-            held.clear()
+        self._dispatcher.reset()
+        self.tasks, self._touched = {}, {}
         resident = select(tables.tasks).filter_by(resident=True).order_by("number")
         for row in connection.execute(resident).all():
-            task = self.open(connection, row)
+            try:
+                task = self.open(connection, row)
+            except (ValueError, LookupError, TypeError):
+                log.exception("task_not_loaded", task_id=row.id)  # The others must go on.
+                continue
             for run in task.runs.values():
-                self._track(task, run)
+                self._dispatcher.track(task, run)
             self._wake(task.id, at=0)
 
     def open(self, connection: Connection, row: Record) -> Task:
@@ -77,7 +80,7 @@ class Board:
     def remove(self, batch: Batch, task_id: str) -> None:
         if task := self.tasks.pop(task_id, None):
             self.advance(task, inputs.Fail("deleted"))
-            self._touched.pop(task)
+            del self._touched[task]
         self._ledger.remove_task(batch, task_id)
         batch.after_commit(partial(self._announce, task_id, at_rest=True))
 
@@ -86,91 +89,57 @@ class Board:
         self._touched.setdefault(task, task.status)
         try:
             effects = engine.advance(task, given, now)
+            is_routine = isinstance(given, inputs.Tick | inputs.RunProgressed)
+            if not is_routine or effects.events or effects.items or effects.runs:
+                self._ledger.note(task, effects, now, request_id)
+            self._dispatcher.note(task, effects)
         except OrchestratorError:
             raise
         except Exception as error:
-            self._broken[task.id] = f"internal error: {error!r:.200}"
+            self._blame(task, error)
             raise
-        is_routine = isinstance(given, inputs.Tick | inputs.RunProgressed)
-        if not is_routine or effects.events or effects.items or effects.runs:
-            self._ledger.note(task, effects, now, request_id)
-        self._carry_out(task, effects)
+        if effects.wake_at is not None:
+            self._wake(task.id, effects.wake_at)
+        if effects.find_items:
+            in_background(self._find_items(task))
 
     def note_log(self, task: Task, run: Run, chunks: list[Chunk], *, inline: bool) -> None:
         self._touched.setdefault(task, task.status)
         for chunk in chunks:
             self._ledger.note_log(task, run, chunk, inline=inline)
 
-    def orders(self, worker: str, incarnation: str) -> Orders:
-        """What a worker will be told once this batch is committed."""
-        if (worker, incarnation) not in self._orders:
-            self._orders[worker, incarnation] = Orders(incarnation=incarnation)
-        return self._orders[worker, incarnation]
-
     def save(self, batch: Batch) -> None:
-        while self._broken:
-            task_id, error = self._broken.popitem()
+        broken, self._broken = self._broken, {}
+        for task_id, reason in broken.items():
             if task := self.tasks.get(task_id):
-                self.advance(task, inputs.Fail(error))
+                self.advance(task, inputs.Fail(reason))
         self._fill_slots()
-        self._ledger.write(batch)
+        try:
+            self._ledger.write(batch)
+        except Exception as error:
+            # The writer goes on to try smaller batches, so a task is soon alone with its fault.
+            if len(self._touched) == 1 and not self._database.is_outage(error):
+                self._blame(next(iter(self._touched)), error)
+            raise
         for task in self._touched:
             if not records.is_resident(task):
                 del self.tasks[task.id]
-        batch.after_commit(partial(self._act, self._orders, self._touched))
-        self._orders, self._touched = {}, {}
+        batch.after_commit(self._dispatcher.send_orders)
+        batch.after_commit(partial(self._announce_changes, self._touched))
+        self._touched = {}
 
     def _fill_slots(self) -> None:
-        """Tasks take turns, so that a wide one cannot keep the others waiting."""
         for _ in range(_OFFERS_PER_BATCH):
-            if not self._queue or not (worker := self._fleet.roomiest()):
+            if not (task := self._dispatcher.next_in_line()):
                 return
-            _, task = self._queue.popitem(last=False)
-            if task.status == "pending":
-                self.advance(task, inputs.Admit())
-            if task.status == "running" and task.wants_worker:
-                self._queue.pop(task.id, None)
-                self.advance(task, self._offer(task, worker))
+            self.advance(task, self._dispatcher.offer(task))
         self._writer.wake()
 
-    def _offer(self, task: Task, worker: Worker) -> inputs.Offer:
-        step = task.next_step(task.traffic.ready[0])
-        candidates = [] if step.command else self.roster.candidates(task.project, step.capability)
-        runner = self._catalog.policy(task.project).runner
-        return inputs.Offer(worker.name, worker.incarnation, candidates, runner)
+    def _blame(self, task: Task, error: Exception) -> None:
+        """Have a task failed, or its fault would spoil every batch and stop all the others."""
+        self._broken[task.id] = f"internal error: {error!a:.200}"
 
-    def _carry_out(self, task: Task, effects: Effects) -> None:
-        for run in effects.runs:
-            self._track(task, run)
-        for assignment in effects.start:
-            run = task.runs[assignment.run]
-            self.orders(run.worker, run.incarnation).start.append(assignment)
-        for run in effects.kill:
-            self.orders(run.worker, run.incarnation).kill.append(run.id)
-        if effects.wake_at is not None:
-            self._wake(task.id, effects.wake_at)
-        if effects.find_items:
-            in_background(self._find_items(task))
-        if task.wants_worker:
-            self._queue[task.id] = task
-        else:
-            self._queue.pop(task.id, None)
-
-    def _track(self, task: Task, run: Run) -> None:
-        if not run.worker:
-            return
-        held = self._fleet.get(run.worker).runs
-        if run.state == "ended":
-            if held.pop(run.id, None) and run.agent:
-                self.roster.ended(task.project, run.agent)
-        elif run.id not in held:
-            held[run.id] = task
-            if run.agent:
-                self.roster.began(task.project, run.agent)
-
-    def _act(self, orders: dict[tuple[str, str], Orders], touched: dict[Task, str]) -> None:
-        for (worker, _), each in orders.items():
-            self._fleet.send(worker, each)
+    def _announce_changes(self, touched: dict[Task, str]) -> None:
         for task, earlier_status in touched.items():
             self._announce(task.id, at_rest=task.at_rest)
             if task.status != earlier_status:
@@ -193,9 +162,13 @@ class Board:
 
     async def _find_items(self, task: Task) -> None:
         try:
-            self._post(task.id, inputs.ItemsFound(await find_items(self._fleet, task.plan)))
+            paths = await find_items(self._fleet, task.plan)
         except OrchestratorError as error:
             self._post(task.id, inputs.Fail(f"{error.message}. {error.remedy}"))
+            return
+        if paths is None:
+            await asyncio.sleep(_ASK_AGAIN_SECS)
+        self._post(task.id, inputs.ItemsFound(paths))
 
     def _post(self, task_id: str, given: inputs.Input) -> None:
         def change(_: Batch) -> None:

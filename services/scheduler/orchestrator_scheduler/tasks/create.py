@@ -7,12 +7,12 @@ from typing import NoReturn
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.tasks import CreateTask, TaskChange
 from orchestrator_core.manifests.agent import Agent
-from orchestrator_core.manifests.documents import DEFAULT_PROJECT
 from orchestrator_core.manifests.kinds import KINDS, StepTemplate
 from orchestrator_core.manifests.step import Step
 from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.manifests.workspace import Workspace
-from orchestrator_core.runtime.call import SYSTEM_PROJECT, Call
+from orchestrator_core.projects import DEFAULT_PROJECT, SYSTEM_PROJECT
+from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
 from orchestrator_core.templates import ENGINE_OWNED, IDENTIFIER
@@ -34,6 +34,7 @@ _MAX_VARIABLE_BYTES = 8 * 2**20
 async def create(scheduler: Scheduler, call: Call, request: CreateTask) -> TaskChange:
     project = own_project(call, request.project) or DEFAULT_PROJECT
     _check_request(project, request)
+    scheduler.excuse_caller(call)
     workspace, workflow, plan = await scheduler.look(
         lambda _: _make_plan(scheduler.catalog, project, request)
     )

@@ -19,6 +19,9 @@ _LISTED_GOAL = 4000  # Characters. A page of tasks has to fit in a message.
 _UPDATE_TASK = tables.tasks.update().where(tables.tasks.c.id == bindparam("task_id"))
 _INSERT_TASK, _INSERT_PLAN = tables.tasks.insert(), tables.plans.insert()
 _INSERT_OUTPUT = tables.outputs.insert()
+_DELETE_OUTPUTS = tables.outputs.delete().filter_by(
+    task_id=bindparam("task_id"), order_no=bindparam("order_no")
+)
 _INSERT_EVENT, _INSERT_LOG = tables.events.insert(), tables.logs.insert()
 
 
@@ -38,7 +41,7 @@ class Ledger:
         )
         self._upsert_run = database.upsert(
             tables.runs,
-            *("state", "exit_code", "stdout_bytes", "stderr_bytes", "ended_at", "command"),
+            *("state", "exit_code", "stdout_bytes", "stderr_bytes", "ended_at", "shown"),
         )
         self._last_id = self._reserved_id = 0
         self._clear()
@@ -66,6 +69,7 @@ class Ledger:
             self._items[item] = task
         for run in effects.runs:
             self._runs[run] = task
+        self._forgotten += [records.lane_key(task, item) for item in effects.forgotten]
         for kind, item_id, payload, routine in effects.events:
             self._last_id += 1
             self._events.append(
@@ -112,6 +116,7 @@ class Ledger:
         batch.write(self._upsert_item, items)
         batch.write(self._upsert_run, [records.run_row(task, r) for r, task in self._runs.items()])
         batch.write(_INSERT_OUTPUT, records.output_rows(self._runs))
+        batch.write(_DELETE_OUTPUTS, self._forgotten)
         batch.write(_INSERT_EVENT, self._events)
         batch.write(_INSERT_LOG, self._logs)
         if self._last_id > self._reserved_id:
@@ -129,5 +134,6 @@ class Ledger:
         self._tasks: set[Task] = set()
         self._items: dict[Item, Task] = {}
         self._runs: dict[Run, Task] = {}
+        self._forgotten: list[dict[str, Any]] = []
         self._events: list[dict[str, Any]] = []
         self._logs: list[dict[str, Any]] = []

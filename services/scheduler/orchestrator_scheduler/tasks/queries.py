@@ -126,7 +126,7 @@ def _agent_states(scheduler: Scheduler, project: str) -> list[AgentState]:
         AgentState(
             name=name,
             enabled=agent.enabled,
-            in_flight_items=scheduler.board.roster.in_flight[project, name],
+            in_flight_items=scheduler.dispatcher.agents.in_flight[project, name],
             capabilities=agent.capabilities,
         )
         for name, agent in sorted(scheduler.catalog.specs(project, Agent).items())

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, or_, select
+from sqlalchemy import Connection, and_, or_, select
 
 from orchestrator_bus.envelope import pack, unpack
 from orchestrator_bus.operations.workers import Exit, Output
@@ -12,11 +12,18 @@ from orchestrator_core.manifests.workspace import Workspace
 from orchestrator_core.storage.database import Record
 from orchestrator_scheduler.engine import lanes
 from orchestrator_scheduler.engine.plan import Plan
-from orchestrator_scheduler.engine.state import UNFINISHED, Item, Lane, Position, Run, Task
+from orchestrator_scheduler.engine.state import (
+    NO_OUTPUT,
+    UNFINISHED,
+    Item,
+    Lane,
+    Position,
+    Run,
+    Task,
+)
 from orchestrator_scheduler.engine.variables import remember
 from orchestrator_scheduler.tables import items, outputs, plans, runs
 
-_NO_OUTPUT = Output()
 _LANE = TypeAdapter(Lane)
 _POSITION = TypeAdapter(Position)
 
@@ -63,11 +70,14 @@ def item_row(task: Task, item: Item, now: float) -> dict[str, Any]:
     }
 
 
+def lane_key(task: Task, item: Item | None) -> dict[str, Any]:
+    return {"task_id": task.id, "order_no": item.order_no if item else 0}
+
+
 def run_row(task: Task, run: Run) -> dict[str, Any]:
     return {
-        "task_id": task.id,
+        **lane_key(task, run.item),
         "number": run.number,
-        "order_no": run.item.order_no if run.item else 0,
         "item_id": (run.item or task.items[0]).id,
         "step": run.step.id,
         "attempt": run.attempt,
@@ -80,15 +90,16 @@ def run_row(task: Task, run: Run) -> dict[str, Any]:
         "stderr_bytes": run.logged.get("stderr", 0),
         "started_at": run.started_at,
         "ended_at": run.ended_at,
-        "command": run.command.encode(),
+        "template": run.template.encode(),
+        "shown": run.shown.encode() if run.shown else None,
     }
 
 
 def output_rows(changed: dict[Run, Task]) -> list[dict[str, Any]]:
     return [
-        {"task_id": task.id, "number": run.number, "output": pack(run.output)}
+        {**lane_key(task, run.item), "number": run.number, "output": pack(run.output)}
         for run, task in changed.items()
-        if run.output and run.output != _NO_OUTPUT
+        if run.output and run.output != NO_OUTPUT
     ]
 
 
@@ -120,7 +131,7 @@ def load_task(connection: Connection, row: Record) -> Task:
     still_read = or_(runs.c.order_no == 0, runs.c.order_no.in_(open_lanes))
     query = (
         select(runs, outputs.c.output)
-        .outerjoin(outputs, (outputs.c.task_id == task.id) & (outputs.c.number == runs.c.number))
+        .outerjoin(outputs, and_(*(key == runs.c[key.name] for key in outputs.primary_key)))
         .where(runs.c.task_id == task.id, still_read)
         .order_by(runs.c.number)
     )
@@ -148,7 +159,7 @@ def _restore_run(task: Task, row: Record) -> None:
     item = task.items[row.order_no - 1] if row.order_no else None
     step = task.plan.step_by_id[row.step]
     if row.exit_code not in (None, Exit.INTERRUPTED):
-        output = Output(**unpack(row.output)) if row.output else _NO_OUTPUT
+        output = Output(**unpack(row.output)) if row.output else NO_OUTPUT
         remember(item.values if item else task.values, step, row.number, row.exit_code, output)
     elif row.state != "ended":
         task.silent_runs += row.state == "silent"
@@ -159,7 +170,8 @@ def _restore_run(task: Task, row: Record) -> None:
             step=step,
             attempt=row.attempt,
             agent=row.agent,
-            command=row.command.decode(),
+            template=row.template.decode(),
+            shown=row.shown and row.shown.decode(),
             worker=row.worker,
             incarnation=row.incarnation,
             started_at=row.started_at,

@@ -62,7 +62,7 @@ def run_info(row: Record, task: Record, work_dir: str, log_files: LogFiles) -> R
         id=identity,
         task_item_id=row.item_id,
         phase=row.step,
-        command=row.command.decode()[:SHOWN_COMMAND_CHARACTERS],
+        command=(row.shown or row.template).decode()[:SHOWN_COMMAND_CHARACTERS],
         cwd=work_dir,
         workspace_id=task.workspace,
         agent_id=row.agent or "builtin",

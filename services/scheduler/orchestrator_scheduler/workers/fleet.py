@@ -11,6 +11,7 @@ from orchestrator_bus.operations.workers import Orders
 from orchestrator_scheduler.engine.state import Task
 
 _ANSWER_SECS = 30
+_MOST_WAITING = 256  # Per worker; a workflow that runs itself must not fill the machine.
 
 
 @dataclass
@@ -20,10 +21,11 @@ class Worker:
     slots: int = 0  # 0 unless it is connected and takes new runs.
     silent_secs: float = 0
     runs: dict[str, Task] = field(default_factory=dict)  # By run id.
+    waiting: set[str] = field(default_factory=set)  # Runs that wait for tasks, and hold no slot.
 
     @property
     def room(self) -> int:
-        return self.slots - len(self.runs)
+        return self.slots and self.slots - len(self.runs) + len(self.waiting)
 
 
 class Fleet:
@@ -42,6 +44,18 @@ class Fleet:
     def roomiest(self) -> Worker | None:
         best = max(self.workers.values(), key=lambda worker: worker.room, default=None)
         return best if best and best.room > 0 else None
+
+    def excuse(self, run_id: str) -> bool:
+        """Stop counting a run against its worker's slots, and say whether that is news."""
+        for worker in self.workers.values():
+            if (
+                run_id in worker.runs
+                and run_id not in worker.waiting
+                and len(worker.waiting) < _MOST_WAITING
+            ):
+                worker.waiting.add(run_id)
+                return True
+        return False
 
     def note_presence(self, presence: Presence) -> None:
         """A worker is offered nothing from now until its next heartbeat."""

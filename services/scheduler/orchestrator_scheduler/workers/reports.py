@@ -5,7 +5,14 @@ from functools import partial
 
 import structlog
 
-from orchestrator_bus.operations.workers import AppendLog, Heartbeat, Report, Result
+from orchestrator_bus.operations.workers import (
+    AppendLog,
+    Heartbeat,
+    Orders,
+    Progress,
+    Report,
+    Result,
+)
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.runtime.call import Call
@@ -26,7 +33,15 @@ def report(scheduler: Scheduler, sender: str, message: Report) -> None:
     worker.silent_secs = 0
     if message.heartbeat:
         worker.incarnation, worker.slots = message.incarnation, message.heartbeat.slots
-    scheduler.writer.post(partial(_take, scheduler, worker, message))
+    # Each is a change of its own, so that a bad one cannot hold back the others.
+    for result in message.results:
+        scheduler.writer.post(partial(_take_result, scheduler, worker, message.incarnation, result))
+    for progress in message.progress:
+        scheduler.writer.post(partial(_take_progress, scheduler, worker, progress))
+    if message.heartbeat:
+        scheduler.writer.post(
+            partial(_reconcile, scheduler, worker, message.incarnation, message.heartbeat)
+        )
 
 
 @handles(AppendLog)
@@ -44,48 +59,55 @@ async def append_log(scheduler: Scheduler, call: Call, request: AppendLog) -> No
     await scheduler.writer.submit(index)
 
 
-def _take(scheduler: Scheduler, worker: Worker, message: Report, _: Batch) -> None:
-    board = scheduler.board
-    for result in message.results:
-        if task := worker.runs.get(result.run):
-            _end(scheduler, task, task.runs[result.run], result)
-        # A repeat, or a result that came too late, is acknowledged too, so that it is dropped.
-        board.orders(worker.name, message.incarnation).stored.append(result.run)
-    for progress in message.progress:
-        if task := worker.runs.get(progress.run):
-            board.advance(task, RunProgressed(progress))
-    if message.heartbeat and message.incarnation == worker.incarnation:
-        _reconcile(scheduler, worker, message.heartbeat)
+def _take_result(
+    scheduler: Scheduler, worker: Worker, incarnation: str, result: Result, _: Batch
+) -> None:
+    if task := worker.runs.get(result.run):
+        run = task.runs[result.run]
+        scheduler.board.note_log(task, run, result.log, inline=True)
+        if result.ending == "lost":
+            _lose(scheduler, task, run)
+        else:
+            scheduler.board.advance(task, RunEnded(result))
+    # A repeat, or a result that came too late, is acknowledged too, so that it is dropped.
+    scheduler.dispatcher.orders(worker.name, incarnation).stored.append(result.run)
 
 
-def _end(scheduler: Scheduler, task: Task, run: Run, result: Result) -> None:
-    scheduler.board.note_log(task, run, result.log, inline=True)
-    if result.ending == "lost":
-        _lose(scheduler, task, run)
-    else:
-        scheduler.board.advance(task, RunEnded(result))
+def _take_progress(scheduler: Scheduler, worker: Worker, progress: Progress, _: Batch) -> None:
+    if task := worker.runs.get(progress.run):
+        scheduler.board.advance(task, RunProgressed(progress))
 
 
-def _reconcile(scheduler: Scheduler, worker: Worker, heartbeat: Heartbeat) -> None:
+def _reconcile(
+    scheduler: Scheduler, worker: Worker, incarnation: str, heartbeat: Heartbeat, _: Batch
+) -> None:
     """Repair whatever was lost on the way, in either direction."""
-    board, held = scheduler.board, set(heartbeat.held)
-    for run_id in held - worker.runs.keys():
-        board.orders(worker.name, worker.incarnation).kill.append(run_id)
+    if incarnation != worker.incarnation:
+        return
+    orders = partial(scheduler.dispatcher.orders, worker.name, incarnation)
+    running, ended = set(heartbeat.running), set(heartbeat.ended)
+    for run_id in running - worker.runs.keys():
+        orders().kill.append(run_id)
+    for run_id in ended - worker.runs.keys():
+        orders().stored.append(run_id)
     for run_id, task in list(worker.runs.items()):
         run = task.runs.get(run_id)
-        if run is None:
+        if run is None:  # It ended with an earlier one.
             continue
-        if run.incarnation != worker.incarnation:
+        if run.incarnation != incarnation:
             _lose(scheduler, task, run)
-        elif run.state == "stopping" or run_id not in held:
-            _repeat_order(scheduler, task, run)
+        elif run_id in ended:
+            orders().repeat.append(run_id)
+        elif run.state == "stopping":
+            orders().kill.append(run_id)
+        elif run_id not in running:
+            _assign_again(scheduler, task, run, orders())
 
 
-def _repeat_order(scheduler: Scheduler, task: Task, run: Run) -> None:
-    orders = scheduler.board.orders(run.worker, run.incarnation)
+def _assign_again(scheduler: Scheduler, task: Task, run: Run, orders: Orders) -> None:
     agent = scheduler.catalog.specs(task.project, Agent).get(run.agent or "")
-    if run.state == "stopping" or (run.agent and not agent):
-        orders.kill.append(run.id)
+    if run.agent and not agent:
+        orders.kill.append(run.id)  # The worker hands it back, and an agent is chosen anew.
     else:
         orders.start.append(assign(task, run, agent, scheduler.catalog.policy(task.project).runner))
 

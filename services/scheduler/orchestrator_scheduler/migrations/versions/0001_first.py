@@ -65,9 +65,10 @@ def upgrade() -> None:
     op.create_table(
         "outputs",
         sa.Column("task_id", ID, nullable=False),
+        sa.Column("order_no", sa.Integer(), nullable=False),
         sa.Column("number", sa.BigInteger(), nullable=False),
         sa.Column("output", sa.LargeBinary(), nullable=False),
-        sa.PrimaryKeyConstraint("task_id", "number"),
+        sa.PrimaryKeyConstraint("task_id", "order_no", "number"),
     )
     op.create_table(
         "plans",
@@ -104,18 +105,21 @@ def upgrade() -> None:
         sa.Column("stderr_bytes", sa.BigInteger(), nullable=False),
         sa.Column("started_at", sa.Double(), nullable=False),
         sa.Column("ended_at", sa.Double(), nullable=True),
-        sa.Column("command", sa.LargeBinary(), nullable=False),
+        sa.Column("template", sa.LargeBinary(), nullable=False),
+        sa.Column("shown", sa.LargeBinary(), nullable=True),
         sa.PrimaryKeyConstraint("task_id", "number"),
         sqlite_with_rowid=False,
     )
     op.create_table(
         "scheduler_outbox",
         sa.Column("id", SERIAL, nullable=False),
-        sa.Column("identity", sa.Text(), nullable=True),
+        sa.Column("as_spelled", sa.Text(), nullable=True),
+        sa.Column("as_resolved", sa.Text(), nullable=True),
         sa.Column("record", sa.LargeBinary(), nullable=False),
         sa.Column("reply", sa.LargeBinary(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
-        sa.UniqueConstraint("identity"),
+        sa.UniqueConstraint("as_resolved"),
+        sa.UniqueConstraint("as_spelled"),
     )
     op.create_table(
         "tasks",

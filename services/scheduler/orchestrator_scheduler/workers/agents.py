@@ -8,7 +8,7 @@ from orchestrator_scheduler.engine.selection import Candidate
 from orchestrator_scheduler.resources.catalog import Catalog
 
 
-class Roster:
+class AgentLoad:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._turns = count(1)
