@@ -79,9 +79,11 @@ def encode(header: Header, body: object) -> Frames:
             f"{error.object[:80]!a} is not valid UTF-8",
             "Convert the text, or rename the file, to UTF-8.",
         ) from None
-    except OverflowError:
+    except (OverflowError, TypeError):
         raise OrchestratorError(
-            Code.INVALID_ARGUMENT, "a number is too large", "Use one that fits in 64 bits."
+            Code.INVALID_ARGUMENT,
+            "a value cannot be sent",
+            "Use text, bytes, lists, dictionaries, and numbers that fit in 64 bits.",
         ) from None
     # ZeroMQ answers an oversized frame only by disconnecting, so the sender has to say it.
     if len(frames[1]) > MAX_MESSAGE_BYTES:

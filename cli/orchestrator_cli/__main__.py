@@ -1,6 +1,8 @@
 """The entry point."""
 
 import gc
+import os
+import sys
 
 
 def start() -> None:
@@ -10,6 +12,7 @@ def start() -> None:
 
     gc.freeze()
     gc.enable()
+    sys.stdin = sys.stdin or open(os.devnull)  # noqa: SIM115  It is None when closed.
     main(prog_name="orchestrator")
 
 

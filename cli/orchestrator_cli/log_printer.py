@@ -1,5 +1,6 @@
 """Writing the output of runs, whose lines must not be mixed when they run side by side."""
 
+import os
 import sys
 import time
 from typing import BinaryIO, TextIO
@@ -57,7 +58,11 @@ class LogPrinter:
 
     def say(self, line: str) -> None:
         """Write a line of our own, in its place among the output."""
-        for file in [file for file in self._unfinished if file is self._notes or file.isatty()]:
+        for file in [
+            file
+            for file in self._unfinished
+            if os.path.sameopenfile(file.fileno(), self._notes.fileno())
+        ]:
             del self._unfinished[file]
             self._put(file, b"\n")
         self._put(self._notes, f"{plain(line)}\n".encode())

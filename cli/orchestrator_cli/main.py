@@ -61,7 +61,8 @@ class Root(Group):
         except BrokenPipeError:
             raise  # Click exits quietly.
         except OSError as error:
-            raise click.ClickException(str(error)) from None
+            remedy = "Check the path and its permissions. A data directory is for one user."
+            raise click.ClickException(f"{error}\n  {remedy}") from None
 
 
 @click.group(

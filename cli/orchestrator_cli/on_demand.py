@@ -1,9 +1,11 @@
 """Starting a daemon for the length of a job."""
 
+import os
 import sys
 
 from orchestrator_bus import locks
 from orchestrator_bus.data_dir import DataDir
+from orchestrator_bus.discovery import SOCKET_VARIABLE
 from orchestrator_bus.errors import Code, OrchestratorError
 
 
@@ -24,3 +26,9 @@ def restart() -> None:
     """Start one only if the last was started on demand too."""
     if DataDir().on_demand_marker.exists():
         start()
+
+
+def own_path() -> str | None:
+    """Our PATH, if the daemon's is only that of whichever command happened to start it."""
+    is_ours = SOCKET_VARIABLE not in os.environ and DataDir().on_demand_marker.exists()
+    return os.environ.get("PATH") if is_ours else None

@@ -26,7 +26,10 @@ def show(data: Any, form: str, text: str | Callable[[], str] | None = None) -> N
         click.echo(to_yaml([data]), nl=False)
     elif text is None:
         click.echo(
-            table([*data.items()], {"FIELD": lambda pair: pair[0], "VALUE": lambda pair: pair[1]})
+            table(
+                [*data.items()],
+                {"FIELD": lambda pair: pair[0], "VALUE": lambda pair: _flat(pair[1])},
+            )
         )
     else:
         click.echo(text if isinstance(text, str) else text())
@@ -96,6 +99,12 @@ def print_diagnostics(diagnostics: Sequence[Diagnostic]) -> None:
         where = f" ({file}:{each['line']})" if each["line"] else ""
         line = f"{each['level'].title()}: {' '.join(filter(None, words))}{where}. {each['remedy']}"
         note(plain(line))
+
+
+def _flat(value: object) -> object:
+    import json
+
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
 
 
 def _width(text: str) -> int:

@@ -1,33 +1,57 @@
 """Following a task: a live panel on a terminal, and plain lines in a pipe."""
 
+import os
+import stat
 import sys
 import time
-from typing import Any, TextIO
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, TextIO
 
+from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.tasks import EventInfo, FollowPage, FollowTask, TaskSummary
 from orchestrator_cli import output
 from orchestrator_cli.command import connect
 from orchestrator_cli.log_printer import LogPrinter, label
 
+if TYPE_CHECKING:
+    from rich.live import Live
+
 _MOST_STEPS_SHOWN = 10
+
+
+def pages(request: FollowTask) -> Iterator[FollowPage]:
+    """Follow a task, and say so if it is waiting to be started, or is deleted meanwhile."""
+    task_id = None
+    try:
+        for page in connect().stream(request):
+            if not task_id and page["task"]["status"] == "created" and not page["done"]:
+                output.note(f"Waiting for: orchestrator task start {page['task']['id']}")
+            task_id = page["task"]["id"]
+            yield page
+    except OrchestratorError as error:
+        if task_id and error.code == Code.NOT_FOUND:
+            raise OrchestratorError(Code.NOT_FOUND, f"task {task_id} was deleted") from None
+        raise
 
 
 def follow(
     task: str, to: TextIO, *, logs: bool, interval: float, timeout: float = 0
 ) -> TaskSummary:
     """Show a task's progress until it ends or pauses, or for `timeout` seconds."""
-    printer, panel = LogPrinter(notes=to), _Panel(to) if to.isatty() else None
+    # What goes down a pipe may reach the terminal at any moment, and a panel would erase it.
+    is_piped = logs and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+    printer, panel = LogPrinter(notes=to), _Panel(to) if to.isatty() and not is_piped else None
     started = told_at = time.monotonic()
     told = None
     request = FollowTask(
         task=task, logs=logs, events="notable", wait_secs=min(interval, timeout or interval, 30)
     )
     try:
-        for page in connect().stream(request):
+        for page in pages(request):
             if panel and (page["logs"] or page["events"]):
                 panel.hide()
             _print_in_order(page, printer)
-            now, status = time.monotonic(), _status(page["task"])
+            now, status = time.monotonic(), _status(page)
             if not panel and status != told and now - told_at >= interval and not page["done"]:
                 told, told_at = status, now
                 printer.say(status)
@@ -90,8 +114,9 @@ def _describe(event: EventInfo) -> str | None:
     return None
 
 
-def _status(task: TaskSummary) -> str:
-    text = f"{task['status']}: {task['finished_items']}/{task['total_items']} items"
+def _status(page: FollowPage) -> str:
+    task = page["task"]
+    text = f"{task['status']}: {page['items_through']}/{task['total_items']} items"
     if task["failed_items"]:
         text += f", {task['failed_items']} failed"
     return f"{text}, waiting for {task['waiting_for']}" if task["waiting_for"] else text
@@ -104,29 +129,22 @@ def _duration(seconds: float) -> str:
 class _Panel:
     def __init__(self, terminal: TextIO) -> None:
         from rich.console import Console
-        from rich.live import Live
 
-        self._live = Live(
-            console=Console(file=terminal),
-            auto_refresh=False,
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-        )
+        self._console = Console(file=terminal)
+        self._live: Live | None = None
 
     def show(self, page: FollowPage) -> None:
         from rich.console import Group
+        from rich.live import Live
         from rich.progress_bar import ProgressBar
         from rich.table import Table
         from rich.text import Text
 
         task, running = page["task"], page["running"]
         head = Table.grid(padding=(0, 1))
-        bar = ProgressBar(
-            total=task["total_items"] or 1, completed=task["finished_items"], width=24
-        )
+        bar = ProgressBar(total=task["total_items"] or 1, completed=page["items_through"], width=24)
         head.add_row(
-            bar, Text(_status(task), style="bold"), Text(output.plain(task["name"]), style="dim")
+            bar, Text(_status(page), style="bold"), Text(output.plain(task["name"]), style="dim")
         )
         lines = [
             f"  {_duration(each['elapsed_secs']):>7}  {label(each['step'], each['item'])}"
@@ -135,9 +153,19 @@ class _Panel:
         ]
         lines += ["           and more"] * (len(running) > len(lines))
         steps = (Text(output.plain(line), style="cyan", no_wrap=True) for line in lines)
-        self._live.update(Group(head, *steps))
-        self._live.start()
-        self._live.refresh()
+        if self._live is None:
+            # A stopped one remembers its height, and would erase that much of the output.
+            self._live = Live(
+                console=self._console,
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+        self._live.update(Group(head, *steps), refresh=True)
 
     def hide(self) -> None:
-        self._live.stop()
+        if self._live:
+            self._live.stop()
+            self._live = None

@@ -10,10 +10,21 @@ from celpy import celtypes
 from celpy.adapter import json_to_cel
 from celpy.celparser import CELParseError
 from celpy.evaluation import CELEvalError
+from lark import Tree
 
 MAX_EXPRESSION_BYTES = 16 * 2**10
 MISSING = object()  # What a lookup returns for a name that it does not know.
 
+_MOST_WORK = 100_000  # Nodes evaluated inside macros: some 5,000 passes of a simple one.
+_TYPE_NAMES = {
+    type(None): "null",
+    bool: "a bool",
+    int: "an int",
+    float: "a double",
+    str: "a string",
+    list: "a list",
+    dict: "a map",
+}
 _TYPES = {"bool", "bytes", "double", "int", "list", "map", "string", "uint", "null_type"}
 _MACROS = {"all", "exists", "exists_one", "filter", "map"}
 
@@ -35,21 +46,26 @@ class Expression:
         except CELParseError as error:
             raise ExpressionError(f"syntax error at column {error.column}") from None
         self.names = _free_names(tree)
+        self._budget = _Budget()
+        for macro in list(tree.find_data("member_dot_arg")):
+            if macro.children[1] in _MACROS and len(macro.children) == 3:
+                arguments = macro.children[2].children
+                arguments[-1] = _Metered(arguments[-1], self._budget)
         self._program = _environment().program(tree, functions=_COMPARISONS)
 
     def holds(self, lookup: Callable[[str], object]) -> bool:
         """Evaluate. Binding is the slow part, so only the names in use are looked up."""
         values: dict[str, Any] = {name: lookup(name) for name in self.names}
-        unset = sorted(name for name, value in values.items() if value is MISSING)
+        self._budget.left = _MOST_WORK
         try:
-            bound = {name: json_to_cel(values[name]) for name in values if name not in unset}
+            bound = {
+                name: json_to_cel(each) for name, each in values.items() if each is not MISSING
+            }
             result = self._program.evaluate(bound)
+        except _OverBudget:
+            raise ExpressionError("its macros take too long; do that work in a step") from None
         except Exception as error:  # cel-python lets ordinary Python errors through as well.
-            reason = str(error.args[0] if error.args else type(error).__name__)
-            if "undeclared reference" in reason:
-                # The library goes on to print every bound value.
-                reason = f"{', '.join(unset)} is not set" if unset else reason.partition(" (")[0]
-            raise ExpressionError(reason[:200]) from None
+            raise ExpressionError(_explain(error, values)[:200]) from None
         if not isinstance(result, bool | celtypes.BoolType):
             raise ExpressionError(f"it gives {result!s:.40}, which is neither true nor false")
         return bool(result)
@@ -63,6 +79,41 @@ def compile_expression(text: str) -> Expression:
 @cache
 def _environment() -> celpy.Environment:
     return celpy.Environment()
+
+
+def _explain(error: Exception, values: dict[str, Any]) -> str:
+    """The library's own messages show its internals, and every value that was bound."""
+    reason = str(error.args[0] if error.args else type(error).__name__)
+    if unset := sorted(name for name, value in values.items() if value is MISSING):
+        return f"{', '.join(unset)} is not set"
+    if "overload" not in reason:
+        return reason.partition(" (in ")[0]
+    types = (f"{name} is {_TYPE_NAMES[type(values[name])]}" for name in sorted(values))
+    return f"an operator does not take these types ({', '.join(types)})"
+
+
+class _OverBudget(BaseException):
+    """Not an Exception, which CEL would turn into a value and go on with."""
+
+
+class _Budget:
+    left = 0
+
+
+class _Metered(Tree[Any]):
+    """A macro's body. Each pass is charged its size, so the limit is the same on any machine."""
+
+    def __init__(self, body: Tree[Any], budget: _Budget) -> None:
+        self._rule, self.children, self._meta = body.data, body.children, body.meta
+        self._budget, self._size = budget, sum(1 for _ in body.iter_subtrees())
+
+    @property
+    def data(self) -> str:  # type: ignore[override]
+        """The evaluator reads this whenever it enters the node."""
+        self._budget.left -= self._size
+        if self._budget.left < 0:
+            raise _OverBudget
+        return self._rule
 
 
 def _free_names(tree: Any) -> frozenset[str]:

@@ -8,8 +8,10 @@ MASK = b"[REDACTED]"
 _CONTEXT_BYTES = 512  # More than a name and its separator can take.
 
 # What follows the pattern word. A bare value runs to white space, or in JSON to the next entry.
+# `tokenizer.py:12` is a place in a file, and no secret.
 _AFTER_PATTERN = rb"""
-    [\w.-]{0,128}+ (?P<in_json> \\?["'] )? [ \t]{0,8}+ [=:] [ \t]{0,64}+
+    [\w-]{0,64}+ (?P<dotted> \. [\w.-]{0,64}+ )? (?P<in_json> \\?["'] )? [ \t]{0,8}+
+    (?(in_json) [=:] | (?(dotted) = | [=:] ) ) [ \t]{0,64}+
     (?: \\" (?P<escaped> [^"\\\n]*+ )
       | " (?P<double> (?:[^"\\\n]|\\.|\\\Z)*+ )
       | ' (?P<single> [^'\n]*+ )
@@ -64,6 +66,7 @@ def _shortened(value: bytes) -> bytes:
 
 @lru_cache(maxsize=64)
 def _compile(patterns: tuple[str, ...]) -> tuple[list[bytes], re.Pattern[bytes]]:
-    words = [pattern.encode().lower() for pattern in patterns if pattern]
+    spellings = {each for word in patterns for each in (word, word.replace("_", "-"))}
+    words = sorted(word.encode().lower() for word in spellings if word)
     names = b"|".join(map(re.escape, words))
     return words, re.compile(b"(?:%s)%s" % (names, _AFTER_PATTERN), re.IGNORECASE | re.VERBOSE)

@@ -33,6 +33,8 @@ def test_init_makes_a_default_workspace_once(install, tmp_path):
         ("task delete", 2),
         ("task list -s sleeping", 2),
         ("task info %", 1),
+        ("task logs a -n 99999999999999999999999", 1),
+        ("task list -p nowhere", 1),
         ("run --set novalue", 2),
         ("run -p nowhere", 1),
         ("run --goal \udcff", 1),

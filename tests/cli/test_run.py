@@ -4,6 +4,7 @@ import pty
 import signal
 import subprocess
 
+import pyte
 import pytest
 
 from support.install import ROOT, is_alive, resource, until, wait_for
@@ -107,21 +108,36 @@ def test_ctrl_c_pauses_the_task(project, daemon):
     wait_for(lambda: not is_alive(pid))
 
 
-def test_a_terminal_gets_a_live_panel(project, daemon):
-    project.workflow({"id": "slow", "command": until("go")}, {"id": "b", "command": "echo visible"})
+def test_a_terminal_gets_a_live_panel_that_leaves_the_output_alone(project, daemon):
+    command = "; ".join(f"echo line {number}; {until(number)}" for number in range(3))
+    project.workflow({"id": "slow", "command": command})
     ours, theirs = pty.openpty()
-    argv = ("env", "TERM=xterm", "orchestrator", "run", "-p", project.name)
-    run = daemon.spawn(*argv, stdout=theirs, stderr=theirs)
-    screen = b""
+    run = daemon.spawn(
+        "env", "TERM=xterm", "orchestrator", "run", "-p", project.name, stdout=theirs, stderr=theirs
+    )
+    screen = pyte.Screen(100, 24)
+    terminal = pyte.ByteStream(screen)
 
-    for awaited in (b"s  slow", b"status: completed"):
-        while awaited not in screen:
-            screen += os.read(ours, 4096)
-        (project.path / "go").touch()
+    def read_until(*texts):
+        while not all(text in "".join(screen.display) for text in texts):
+            terminal.feed(os.read(ours, 4096))
+
+    for number in range(3):
+        read_until(f"line {number}", "running: 0/1 items", "s  slow")
+        (project.path / str(number)).touch()
+    read_until("status: completed")
 
     assert run.wait(30) == 0
-    assert b"running: 0/1 items" in screen and b"visible\r\n" in screen
-    assert screen.rfind(b"\x1b[?25h") > screen.rfind(b"\x1b[?25l"), "the cursor is back"
+    starts = [line[:11].strip() for line in screen.display if line.strip()]
+    assert starts[:-1] == [
+        "Following t",
+        "[slow] star",
+        "line 0",
+        "line 1",
+        "line 2",
+        "[slow] done",
+    ]
+    assert not screen.cursor.hidden
 
 
 def test_a_file_picks_its_own_workflow_and_never_moves_a_workspace(project, daemon, tmp_path):

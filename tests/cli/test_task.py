@@ -1,4 +1,5 @@
 import re
+import subprocess
 
 import pytest
 import yaml
@@ -169,3 +170,37 @@ def test_watch_in_a_pipe_prints_plain_lines(project, daemon):
     )
     assert "hidden" not in shown and "\x1b" not in shown
     assert daemon.ok("task", "watch", task).endswith("finished with status: completed\n")
+
+
+def test_progress_counts_items_although_a_task_scoped_step_follows(project, daemon):
+    project.items(3)
+    each = {
+        "id": "a",
+        "scope": "item",
+        "command": "test {rel_path} != items/0002.md || " + until("go"),
+    }
+    project.workflow(each, {"id": "ship", "command": until("done")})
+    pages = daemon.client.stream(FollowTask(task=project.create()))
+
+    def through_when(step, item):
+        return next(
+            p["items_through"]
+            for p in pages
+            if [(r["step"], r["item"]) for r in p["running"]] == [(step, item)]
+        )
+
+    assert through_when("a", "items/0002.md") == 2
+    (project.path / "go").touch()
+    assert through_when("ship", None) == 3
+    (project.path / "done").touch()
+
+
+def test_a_follower_is_told_of_a_task_that_is_not_started_or_is_deleted(project, daemon):
+    project.workflow({"id": "a", "command": "true"})
+    task = project.create(start=False)
+    waiter = daemon.spawn("orchestrator", "task", "wait", task, stderr=subprocess.PIPE, text=True)
+    assert waiter.stderr.readline() == f"Waiting for: orchestrator task start {task}\n"
+
+    daemon.ok("task", "delete", task, "--force")
+
+    assert waiter.stderr.read() == f"Error: task {task} was deleted\n"

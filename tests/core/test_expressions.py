@@ -4,6 +4,7 @@ from orchestrator_core.expressions import MISSING, Expression, ExpressionError
 
 VALUES = {
     "none": None,
+    "many": list(range(1500)),
     "half_a_pair": "\ud800",
     "half": 0.5,
     "one": 1,
@@ -30,6 +31,7 @@ def holds(text):
         "has(pairs.k) && !has(pairs.other) && text.startsWith('a')",
         "ids == ['a', 1] && text < 'b'",
         "yes || unset > 1",
+        "many.all(x, x >= 0) && many.exists(x, x == 1499)",
     ],
 )
 def test_true_expressions(text):
@@ -41,7 +43,9 @@ def test_true_expressions(text):
     [
         ("unset > 1", "^unset is not set$"),
         ("one + 1", "neither true nor false"),
-        ("text < 1", "overload"),
+        ("none > 0.5 && text != ''", r"these types \(none is null, text is a string\)"),
+        ("many.all(x, many.exists_one(y, y == x))", "take too long"),
+        ("many.map(x, many.map(y, y)).size() > 0 || true", "take too long"),
         ("one / 0 == 1", "zero"),
         ("half_a_pair", "it gives \\?,"),
         ("one >", "syntax error"),

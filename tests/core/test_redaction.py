@@ -11,6 +11,8 @@ EXAMPLES = {
     '{"api_key": "a \\" b", "n": 1}': '{"api_key": "[REDACTED]", "n": 1}',
     '{"text": "{\\"token\\": \\"abc\\"}"}': '{"text": "{\\"token\\": \\"[REDACTED]\\"}"}',
     '{"tokens":5,"n":1}': '{"tokens":[REDACTED],"n":1}',
+    "token.py:12: at test_token.py::a": "token.py:12: at test_token.py::a",
+    "X-Api-Key: abc db.password.old=x": "X-Api-Key: [REDACTED] db.password.old=[REDACTED]",
     "password='a b' x": "password='[REDACTED]' x",
     "Authorization: Bearer abc.def end": "Authorization: [REDACTED] end",
     "token_id=1 token=2": "token_id=[REDACTED] token=[REDACTED]",

@@ -85,6 +85,8 @@ def test_when_the_supervisor_is_killed_its_services_stop_in_order(own_project):
     services = [each["pid"] for each in project.install.json("service", "list")]
 
     project.install.daemon.kill()
+    project.install.daemon.wait()
+    assert "its supervisor was killed" in project.install.ok("daemon", "status")
     (project.path / "go").touch()
     wait_for(lambda: not any(map(is_alive, services)))
     project.install.start()
@@ -157,3 +159,13 @@ def test_the_log_carries_request_and_task_ids(own_project):
         ("task_running", None),
         ("task_completed", None),
     ]
+
+
+def test_on_demand_each_task_gets_the_path_of_the_command_that_made_it(install):
+    manifest = HELLO.read_text().replace("echo Hello, {goal}", "echo $PATH")
+
+    for extra in ("/first", "/second"):
+        path = f"{install.env['PATH']}:{extra}"
+        assert install.ok("run", "-f", "-", stdin=manifest, env={"PATH": path}).endswith(
+            f"{path}\n"
+        )

@@ -6,7 +6,6 @@ from typing import Any, Literal, TypedDict
 from orchestrator_bus.access import Access
 from orchestrator_bus.errors import Diagnostic
 from orchestrator_bus.operation import Operation
-from orchestrator_bus.operations.daemon import Message
 
 MAX_MANIFEST_BYTES = 16 * 2**20
 
@@ -28,6 +27,15 @@ class Preview(TypedDict):
 
 class Applied(Preview):
     version: int
+    request_id: str
+
+
+class Removal(TypedDict):
+    message: str
+    warnings: list[Diagnostic]  # About the workflows that it leaves unable to run.
+
+
+class Deleted(Removal):
     request_id: str
 
 
@@ -73,7 +81,7 @@ class ExportResources(Operation[list[Document]], name="manifest.export", access=
     project: str | None = None
 
 
-class PreviewDelete(Operation[str], name="resource.preview_delete", access=Access.READ_ONLY):
+class PreviewDelete(Operation[Removal], name="resource.preview_delete", access=Access.READ_ONLY):
     """Say what deleting a resource would remove, or why it cannot be deleted."""
 
     resource: str  # `<kind>/<name>`
@@ -81,7 +89,7 @@ class PreviewDelete(Operation[str], name="resource.preview_delete", access=Acces
 
 
 class DeleteResource(
-    Operation[Message], name="resource.delete", access=Access.OPERATOR, target="resource"
+    Operation[Deleted], name="resource.delete", access=Access.OPERATOR, target="resource"
 ):
     """Delete a resource. A project takes its resources and tasks with it."""
 

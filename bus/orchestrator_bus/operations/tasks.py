@@ -138,6 +138,7 @@ class RunningStep(TypedDict):
 
 class FollowPage(Page):
     task: TaskSummary
+    items_through: int  # Past the item-scoped steps so far; task-scoped ones may still follow.
     running: list[RunningStep]
     events: list[EventInfo]
     logs: list[LogEntry]
@@ -160,6 +161,7 @@ class CreateTask(
     capability: str | None = None  # With `template`; defaults to the template's name.
     profile: str | None = None  # With `template`.
     start: bool = True
+    path: str | None = None  # PATH for its steps, in place of the daemon's.
 
 
 class StartTask(

@@ -44,6 +44,7 @@ class Runner:
     shell_arg: str
     env_allowlist: list[str] | None  # None passes on the worker's whole environment.
     redaction_patterns: list[str]
+    path: str | None  # In place of the worker's PATH.
 
 
 @dataclass

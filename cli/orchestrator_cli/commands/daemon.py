@@ -43,6 +43,8 @@ def status(wait_ready: bool, timeout: float, form: str) -> None:
     pid = locks.running_pid(DataDir().pid_file)
     running = pid is not None or _bus_answers()
     how = f"PID {pid}" if pid else "its services were started one by one"
+    if not pid and _was_killed():
+        how = "its supervisor was killed, and its services are stopping"
     output.show(
         {"running": running, "pid": pid},
         form,
@@ -60,6 +62,9 @@ def stop(form: str) -> None:
     if pid:
         os.kill(pid, signal.SIGTERM)
         while locks.running_pid(pid_file) == pid:
+            time.sleep(_POLL_SECS)
+    elif _was_killed():
+        while _bus_answers():
             time.sleep(_POLL_SECS)
     elif _bus_answers():
         raise OrchestratorError(
@@ -124,6 +129,12 @@ def version(as_json: bool, form: str) -> None:
     commit = stamp["git_hash"] or "unknown"
     text = f"orchestrator {VERSION} (commit {commit}, built {stamp['build_time']})"
     output.show({"version": VERSION, **stamp}, "json" if as_json else form, text)
+
+
+def _was_killed() -> bool:
+    """A supervisor that stops in good order empties its PID file."""
+    pid_file = DataDir().pid_file
+    return pid_file.exists() and pid_file.stat().st_size > 0
 
 
 def _bus_answers() -> bool:

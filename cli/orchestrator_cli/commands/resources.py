@@ -84,9 +84,11 @@ def delete(
     reference = _reference(resource, name)
     if dry_run or not force:
         preview = call(PreviewDelete(resource=reference, project=project))
+        output.print_diagnostics(preview["warnings"])
         if dry_run:
-            output.show({"message": preview}, form, preview)
+            output.show(preview, form, preview["message"])
             return
         confirm(f"Delete {reference}?", force=force)
     reply = call(DeleteResource(resource=reference, project=project))
+    output.print_diagnostics(reply["warnings"] if force else [])
     output.show(reply, form, reply["message"])

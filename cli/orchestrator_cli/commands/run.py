@@ -10,7 +10,7 @@ import click
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.resources import ApplyManifest
 from orchestrator_bus.operations.tasks import CreateTask, PauseTask
-from orchestrator_cli import output, progress
+from orchestrator_cli import on_demand, output, progress
 from orchestrator_cli.command import Command, call, connect, output_option
 from orchestrator_cli.commands import manifests
 from orchestrator_cli.commands.task import change, creation_options
@@ -34,6 +34,7 @@ def run(file: BinaryIO | None, detach: bool, form: str, **fields: Any) -> None:
     if file:
         connect(start_daemon=True)
         _apply(file, request)
+    request.path = on_demand.own_path()
     if detach:
         change(request, form)
         return
@@ -44,6 +45,9 @@ def run(file: BinaryIO | None, detach: bool, form: str, **fields: Any) -> None:
         task = progress.follow(task_id, sys.stderr, logs=form == "table", interval=1)
     except KeyboardInterrupt:
         _pause(task_id)
+        raise
+    except BrokenPipeError:
+        output.note(f"The output was closed. The task goes on: orchestrator task watch {task_id}")
         raise
     if form != "table":
         output.show(task, form)

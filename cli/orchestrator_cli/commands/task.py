@@ -23,14 +23,13 @@ from orchestrator_bus.operations.tasks import (
     TaskDetails,
     TaskStatus,
 )
-from orchestrator_cli import output, progress
+from orchestrator_cli import on_demand, output, progress
 from orchestrator_cli.command import (
     Function,
     Group,
     call,
     collect,
     confirm,
-    connect,
     force_option,
     limit_option,
     output_option,
@@ -125,7 +124,7 @@ def task() -> None:
 @output_option()
 def create(no_start: bool, form: str, **fields: Any) -> None:
     """Create a task and queue it."""
-    change(CreateTask(**fields, start=not no_start), form)
+    change(CreateTask(**fields, start=not no_start, path=on_demand.own_path()), form)
 
 
 @task.command("list")
@@ -207,7 +206,7 @@ def wait(task_id: str, timeout: float, form: str) -> None:
     """Wait until a task ends or pauses. Exits 0 only if it completed."""
     give_up = time.monotonic() + timeout
     request = FollowTask(task=task_id, logs=False, events="none", wait_secs=min(timeout, 0.5) or 10)
-    for page in connect().stream(request):
+    for page in progress.pages(request):
         found = page["task"]
         if timeout and time.monotonic() >= give_up and not page["done"]:
             message = f"task {found['id']} is still {found['status']} after {timeout:g} s"
@@ -232,7 +231,7 @@ def logs(task_id: str, follow: bool, tail: int, everything: bool, timestamps: bo
     request = FollowTask(
         task=task_id, events="none", tail=None if everything else tail, wait_secs=10 * follow
     )
-    for page in connect().stream(request):
+    for page in progress.pages(request):
         printer.turn_to(page)
         for entry in page["logs"]:
             printer.add(entry)

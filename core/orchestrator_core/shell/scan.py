@@ -41,7 +41,8 @@ _AFTER_COMPARISON = re.compile(rf"\s{_COMPARISON}\s+\S*\Z")
 _BEFORE_COMPARISON = re.compile(rf"\S*\s+{_COMPARISON}\s")
 _ASSIGNED_ELEMENT = re.compile(r"[A-Za-z_]\w*\[(?=[^\]\n]*\]\+?=)")
 _PARAMETER = re.compile(r"[#!]?(?:\w+|[@*])")
-_AFTER_VARIABLE = re.compile(r"\$\w+\Z")
+# Where a plain value, shown as NUL, would become part of `$name`, `2>` or `{1..3}`.
+_MERGES = re.compile(r"\$\w+\0|\0[<>]|(?<!\$)\{\0\}")
 
 
 @lru_cache(maxsize=4096)
@@ -174,9 +175,8 @@ class _Scanner:
         )
         if self._in_let or is_compared:
             place = Place.ARITHMETIC
-        self.parts.append(
-            Hole(found[1], place, self._is_body or bool(_AFTER_VARIABLE.search(before)))
-        )
+        around = f"{before}\0{self.text[found.end() : found.end() + 1]}"
+        self.parts.append(Hole(found[1], place, self._is_body or bool(_MERGES.search(around))))
         self.at = found.end()
         return True
 

@@ -46,6 +46,14 @@ def start(settings: Settings, *, foreground: bool) -> int:
     sys.exit(_supervise(settings, pid_lock))
 
 
+def forget_killed_supervisor(settings: Settings) -> None:
+    """Its PID would make services that were started one by one look like its leftovers."""
+    pid_file = settings.data_dir.pid_file
+    if pid_file.exists() and (pid_lock := locks.acquire(pid_file, patience=0)):
+        os.ftruncate(pid_lock, 0)
+        os.close(pid_lock)
+
+
 def _claim(settings: Settings) -> int | None:
     """Lock the PID file. None if the daemon is wanted on demand and another already serves."""
     data_dir = settings.data_dir

@@ -119,7 +119,10 @@ def _alone(service: str) -> Callable[..., None]:
             raise click.BadParameter(
                 f"{NAME_RULE} Do not use a service's name.", param_hint="--name"
             )
-        host.run(service, replace(_settings(context), instance=name))
+        settings = replace(_settings(context), instance=name)
+        if service == "broker":
+            daemon.forget_killed_supervisor(settings)
+        host.run(service, settings)
 
     return run
 

@@ -56,7 +56,10 @@ def prepare(
     command, carried = _render_command(assignment, variables)
     added = {name.encode(): value.encode() for name, value in (env | carried).items()}
     allowlist = None if runner.env_allowlist is None else tuple(runner.env_allowlist)
-    environment = _inherited(allowlist) | added | own_env
+    environment = _inherited(allowlist).copy()
+    if runner.path and b"PATH" in environment:
+        environment[b"PATH"] = runner.path.encode()
+    environment |= added | own_env
     environment[b"PATH"] = tools + b":" + environment.get(b"PATH", os.defpath.encode())
     launch = Launch(
         argv=[runner.shell.encode(), runner.shell_arg.encode(), command.encode()],

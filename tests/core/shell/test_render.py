@@ -166,3 +166,12 @@ def test_code_in_a_prompt_still_passes_through_a_command_with_arithmetic():
     prompt = 'Fix `rows[i][0]` and d["key"], see [the docs](x), then run $(make test).'
 
     assert run("/bin/bash", "n=$((1 + 1)); printf %s {v} 2>&1", v=prompt) == prompt
+
+
+def test_a_plain_value_does_not_merge_with_its_neighbours(tmp_path):
+    command = "echo {n}>count; cat count; echo {{range}} {1..{n}} ${{name}}"
+
+    assert (
+        run("/bin/bash", command, tmp_path, n="2", range="1..3", name="LANG")
+        == "2\n{1..3} 1 2 C.UTF-8\n"
+    )

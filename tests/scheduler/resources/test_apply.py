@@ -100,7 +100,9 @@ def test_a_change_that_breaks_a_stored_workflow_is_refused_but_old_breakage_bloc
         in apply(project, resource("Agent", "agent", command="true")).stderr
     )
 
-    project.cli("delete", "agent/agent", "--force")
+    assert (
+        "Warning: [capability_no_agent]" in project.cli("delete", "agent/agent", "--force").stderr
+    )
     assert apply(project, resource("Agent", "other", command="true")).returncode == 0
 
 

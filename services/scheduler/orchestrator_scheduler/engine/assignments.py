@@ -40,6 +40,7 @@ def assign(task: Task, run: Run, agent: Agent | None, runner: RunnerPolicy) -> A
             runner.shell_arg,
             runner.env_allowlist if runner.policy == "allowlist" else None,
             runner.redaction_patterns,
+            plan.path,
         ),
         timeout_secs=step.timeout_secs or agent_timeout or safety.step_timeout_secs,
         stall_timeout_secs=step.stall_timeout_secs or safety.stall_timeout_secs,

@@ -28,6 +28,7 @@ class Plan:
     prompts: dict[str, str]  # By template name.
     variables: dict[str, str]  # From `--set`.
     target_files: list[str]
+    path: str | None = None  # PATH, if the task brought its own.
 
     @property
     def steps(self) -> list[Step]:

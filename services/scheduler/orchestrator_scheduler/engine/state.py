@@ -179,6 +179,18 @@ class Task:
         """Nothing more happens until a person acts, or a silent worker returns."""
         return self.status not in UNFINISHED and len(self.runs) == self.silent_runs
 
+    @property
+    def items_through(self) -> int:
+        """How many items have come through the latest item-scoped steps."""
+        if self.segment.scope == "item" and self.segment.start < self.segment.stop:
+            return len(self.items) - len(self.traffic.waiting) - self.traffic.active
+        earlier = self.plan.segments[: self.position.segment]
+        return (
+            len(self.items)
+            if any(each.scope == "item" for each in earlier)
+            else self.finished_items
+        )
+
     def lane(self, item: Item | None) -> Lane:
         return item.lane if item else self.position.lane
 

@@ -15,6 +15,7 @@ from orchestrator_core.templates import ENGINE_OWNED, OVERRIDABLE
 from orchestrator_scheduler.engine.conditions import FACTS
 from orchestrator_scheduler.resources.catalog import Catalog, Resource, Spec
 
+_MOST_WARNINGS = 20
 # With an error in one of these, we cannot know whether a step needs an agent, or which.
 _MODE_FIELDS = ("id", "type", "required_capability", "command", "builtin", "chain_steps")
 
@@ -56,6 +57,11 @@ def check_references(
                 _check_conditions(document.spec, document.report)
         _check_policies(after)
         found += _newly_broken(ProjectView(catalog, project, [], []), after)
+
+
+def broken_by_deleting(catalog: Catalog, gone: Resource) -> list[Diagnostic]:
+    before, after = (ProjectView(catalog, gone.project, [], pruned) for pruned in ([], [gone]))
+    return [each | {"level": "warning"} for each in _newly_broken(before, after)[:_MOST_WARNINGS]]
 
 
 def _newly_broken(before: ProjectView, after: ProjectView) -> list[Diagnostic]:

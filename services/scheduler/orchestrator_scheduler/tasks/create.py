@@ -101,7 +101,9 @@ def _make_plan(catalog: Catalog, project: str, request: CreateTask) -> tuple[str
                 )
             prompts[step.template] = templates[step.template].prompt
     goal = request.variables.get("goal", "") if request.goal is None else request.goal
-    plan = Plan(workflow, workspace, goal, prompts, request.variables, request.target_files)
+    plan = Plan(
+        workflow, workspace, goal, prompts, request.variables, request.target_files, request.path
+    )
     return workspace_name, workflow_name, plan
 
 

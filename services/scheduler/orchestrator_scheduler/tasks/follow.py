@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from sqlalchemy import Connection, Select, Table, bindparam, func, select
@@ -11,7 +12,7 @@ from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.notices import arrives
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.database import Record
-from orchestrator_scheduler.engine.state import run_id
+from orchestrator_scheduler.engine.state import Task, run_id
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.tables import events, logs
 from orchestrator_scheduler.tasks import views
@@ -55,13 +56,17 @@ async def follow(scheduler: Scheduler, call: Call, request: FollowTask) -> Follo
         scheduler.notices.listening((task_id, "at_rest")) as rest,
     ):
         page, is_full = await read()
-        if not is_full and not page["done"]:
+        # The first page says how the task stands, so it never waits.
+        if not is_full and not page["done"] and request.cursor:
             awaited = news if request.logs or request.events != "none" else rest
             is_empty = not page["logs"] and not page["events"]
             has_news = is_empty and await arrives(awaited, within=request.wait_secs)
             if await arrives(rest, within=_GATHER_SECS) or has_news:
                 page, _ = await read()
-    page["running"] = _running(scheduler, task_id)
+    if task := scheduler.board.tasks.get(task_id):
+        page["running"] = _running(task)
+        if task.status == "running":
+            page["items_through"] = task.items_through
     return page
 
 
@@ -93,6 +98,7 @@ def _read(
     has_ended = task.at_rest and task.status != "created"
     page = FollowPage(
         task=views.summary(task, has_workers=has_workers),
+        items_through=task.finished_items,
         running=[],
         events=[views.event_info(row) for row in event_rows if row.id <= end],
         logs=entries,
@@ -144,8 +150,8 @@ def _tail_start(
     return 0, 0
 
 
-def _running(scheduler: Scheduler, task_id: str) -> list[RunningStep]:
-    task, now = scheduler.board.tasks.get(task_id), time.time()
+def _running(task: Task) -> list[RunningStep]:
+    now = time.time()
     return [
         RunningStep(
             run_id=run.id,
@@ -154,5 +160,5 @@ def _running(scheduler: Scheduler, task_id: str) -> list[RunningStep]:
             agent=run.agent,
             elapsed_secs=now - run.started_at,
         )
-        for run in (list(task.runs.values())[:_MOST_RUNNING_SHOWN] if task else ())
+        for run in islice(task.runs.values(), _MOST_RUNNING_SHOWN)
     ]

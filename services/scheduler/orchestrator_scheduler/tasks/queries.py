@@ -35,6 +35,8 @@ _NEWEST = 1000
 async def list_tasks(scheduler: Scheduler, call: Call, request: ListTasks) -> TaskPage:
     has_workers = bool(scheduler.fleet.online())
     wanted = {"project": own_project(call, request.project), "status": request.status}
+    if project := wanted["project"]:
+        await scheduler.look(lambda _: scheduler.catalog.require_project(project))
     query = select(tasks).filter_by(**{key: value for key, value in wanted.items() if value})
 
     def read(connection: Connection) -> TaskPage:

@@ -31,7 +31,10 @@ _POSITION = TypeAdapter(Position)
 def plan_row(task: Task) -> dict[str, Any]:
     plan = task.plan
     models = {"workflow": plan.workflow.stored(), "workspace": plan.workspace.stored()}
-    rest = {name: getattr(plan, name) for name in ("goal", "prompts", "variables", "target_files")}
+    rest = {
+        name: getattr(plan, name)
+        for name in ("goal", "prompts", "variables", "target_files", "path")
+    }
     return {"task_id": task.id, "plan": pack(models | rest)}
 
 
