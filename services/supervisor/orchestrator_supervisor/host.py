@@ -1,6 +1,7 @@
 """Running one service in this process."""
 
 import asyncio
+import gc
 import importlib
 import os
 import signal
@@ -44,7 +45,9 @@ def run(service: str, settings: Settings, lifeline: int | None = None) -> None:
             f"{settings.instance} is already running on {settings.data_dir.path}",
             "Give this worker another --name." if service == "worker" else "Stop that one first.",
         )
-    uvloop.run(_serve(load(service), settings, lifeline))
+    serve = load(service)
+    gc.set_threshold(50_000)  # With the default, loading a large task is mostly collections.
+    uvloop.run(_serve(serve, settings, lifeline))
 
 
 async def _serve(serve: Serve, settings: Settings, lifeline: int | None) -> None:
