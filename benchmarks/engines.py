@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ TEMPORAL_SETTINGS = [
 ]
 
 
-class Engine:
+class Engine(ABC):
     version: str
 
     def __init__(self, home: Path) -> None:
@@ -39,11 +40,13 @@ class Engine:
             "TEMPORAL_VERSION_CHECK_DISABLED": "1",
         }
 
+    @abstractmethod
     def start(self) -> None:
-        raise NotImplementedError
+        """Return once a workflow has run."""
 
+    @abstractmethod
     def time(self, workload: str, n: int) -> float:
-        raise NotImplementedError
+        """The seconds that `fanout` or `chain` takes for `n` steps."""
 
     def spawn(self, *argv: Any, **pipes: Any) -> subprocess.Popen[str]:
         with open(self.home / "log", "a") as log:

@@ -38,7 +38,8 @@ class LogPrinter:
     def turn_to(self, page: FollowPage) -> None:
         """Call this before adding a page's entries."""
         running = {each["run_id"] for each in page["running"]}
-        self._contending = running if len(running) > 1 and not page["done"] else set()
+        is_crowded = len(running | {each["run_id"] for each in page["logs"]}) > 1
+        self._contending = running if is_crowded and not page["done"] else set()
         self._last_entries = {(each["run_id"], each["stream"]): each["id"] for each in page["logs"]}
         for source in [source for source in self._held if source not in self._last_entries]:
             if source[0] not in self._contending:

@@ -45,11 +45,17 @@ async def follow(scheduler: Scheduler, call: Call, request: FollowTask) -> Follo
 
     async def read() -> tuple[FollowPage, bool]:
         has_workers = bool(scheduler.fleet.online())
-        return await scheduler.database.read(
+        # Taken first, so that a run which is missing here has all its output in the page.
+        task = scheduler.board.tasks.get(task_id)
+        running = _running(task) if task else []
+        through = task.items_through if task and task.status == "running" else 0
+        page, is_full = await scheduler.database.read(
             lambda connection: _read(
                 connection, scheduler.log_files, call, request, task_id, has_workers
             )
         )
+        page["running"], page["items_through"] = running, max(through, page["items_through"])
+        return page, is_full
 
     with (
         scheduler.notices.listening(task_id) as news,
@@ -63,10 +69,6 @@ async def follow(scheduler: Scheduler, call: Call, request: FollowTask) -> Follo
             has_news = is_empty and await arrives(awaited, within=request.wait_secs)
             if await arrives(rest, within=_GATHER_SECS) or has_news:
                 page, _ = await read()
-    if task := scheduler.board.tasks.get(task_id):
-        page["running"] = _running(task)
-        if task.status == "running":
-            page["items_through"] = task.items_through
     return page
 
 
