@@ -90,7 +90,8 @@ def test_a_failed_run_keeps_its_streams_apart_says_why_and_exits_1(project):
 def test_lines_of_parallel_steps_are_not_mixed(project):
     paths = project.items(4)
     all_began = "until [ $(wc -l < began) = 4 ]; do sleep 0.02; done"
-    command = f"printf %s {{rel_path}}; echo >> began; {all_began}; sleep 0.2$(tr -dc 1-9 <<< {{rel_path}}); echo ' ok'"
+    end_in_turn = "sleep 0.2$(tr -dc 1-9 <<< {rel_path}); echo ' ok'"
+    command = f"printf %s {{rel_path}}; echo >> began; {all_began}; {end_in_turn}"
     project.workflow({"id": "a", "scope": "item", "command": command}, max_parallel=4)
 
     assert sorted(project.cli("run").stdout.splitlines()) == [f"{path} ok" for path in paths]
