@@ -15,6 +15,7 @@ from orchestrator_core.manifests.model import (
     matching,
 )
 from orchestrator_core.manifests.report import Report
+from orchestrator_core.manifests.support import UNSUPPORTED_BUILTINS
 from orchestrator_core.templates import ENGINE_OWNED
 
 Scope = Literal["task", "item"]
@@ -108,6 +109,7 @@ class Step(Model):
     repeatable: bool = True
     scope: Scope | None = None
     required_capability: Text | None = None
+    builtin: Text | None = None
     command: Text | None = None
     template: Name | None = None
     execution_profile: Name | None = None
@@ -120,7 +122,12 @@ class Step(Model):
 
     @property
     def capability(self) -> str:
-        return self.required_capability or self.type or self.id
+        return self.required_capability or self.builtin or self.type or self.id
+
+    @property
+    def effective_builtin(self) -> str | None:
+        is_builtin = self.required_capability is None and self.capability in BUILTINS
+        return self.capability if is_builtin else None
 
     @property
     def role(self) -> Role | None:
@@ -128,17 +135,24 @@ class Step(Model):
 
     @property
     def effective_scope(self) -> Scope:
+        if self.effective_builtin == "init_once":
+            return "task"
         adapts = self.id in _ADAPTING_IDS and self.capability in _ITEM_IDS
         return self.scope or ("item" if adapts or self.id in _ITEM_IDS else "task")
 
     def check(self, report: Report) -> None:
-        is_builtin = self.required_capability is None and self.capability in BUILTINS
-        if is_builtin and self.enabled and not report.is_faulty("builtin"):
+        if self.builtin and self.required_capability:
+            message = "cannot stand beside `required_capability`"
+            report.error("step_semantic_conflict", "builtin", message, "Keep only one.")
+        elif self.builtin and self.builtin not in BUILTINS:
+            remedy = f"Use one of: {', '.join(BUILTINS)}."
+            report.error("builtin_unknown", "builtin", f"{self.builtin!r:.60} is not known", remedy)
+        elif self.enabled and self.effective_builtin in UNSUPPORTED_BUILTINS:
             report.error(
                 "unsupported_feature",
-                "type" if self.type else "id",
+                "builtin" if self.builtin else "type" if self.type else "id",
                 f"names the builtin {self.capability}, which is not supported by this version",
-                "Give the step another name.",
+                "Remove the step, or make it a command step with another name.",
             )
 
     @classmethod

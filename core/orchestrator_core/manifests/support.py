@@ -9,6 +9,7 @@ UNSUPPORTED_KINDS = (
     *("WorkflowStore", "Trigger", "SourceTaskBinding", "SourceTaskTemplate"),
 )
 
+UNSUPPORTED_BUILTINS = ("ticket_scan", "item_select", "loop_guard", "self_test")
 UNSUPPORTED_CEL_NAMES = {"active_ticket_count", "new_ticket_count", "retest_new_ticket_count"}
 
 # Running without one of these would not do what the manifest says, so it is refused. Each field
@@ -44,7 +45,7 @@ UNSUPPORTED: dict[str, dict[str, tuple[Any, ...]]] = {
     },
     "Step": dict.fromkeys(
         (
-            *("builtin", "chain_steps", "is_guard", "tty", "item_select_config", "approval"),
+            *("chain_steps", "is_guard", "tty", "item_select_config", "approval"),
             *("depends_on", "retry", "worker_selector"),
         ),
         (),

@@ -16,6 +16,13 @@ def problems(*args, **options):
 @pytest.mark.parametrize(
     ("kind", "spec", "code", "field"),
     [
+        ("Workflow", "{steps: [{id: a, builtin: b}]}", "builtin_unknown", "spec.steps[0].builtin"),
+        (
+            "Workflow",
+            "{steps: [{id: a, builtin: init_once, required_capability: b}]}",
+            "step_semantic_conflict",
+            "spec.steps[0].builtin",
+        ),
         ("Workflow", "{}", "missing_field", "spec.steps"),
         ("Workflow", "{steps: []}", "empty_workflow", "spec.steps"),
         ("Workflow", "{steps: [a]}", "invalid_value", "spec.steps[0]"),

@@ -165,3 +165,30 @@ def test_giving_up_on_a_silent_run_starts_nothing(ending):
         ["one"],
         True,
     )
+
+
+def test_init_once_runs_before_the_cycle_and_is_not_repeated_once_it_has_succeeded():
+    simulation = Simulation(step("work"), step("setup", builtin="init_once"))
+    assert (simulation.running, simulation.payloads("cycle_started")) == (["setup"], [])
+    assert simulation.play(work=1).task.status == "failed"
+
+    simulation.feed(inputs.Start())
+
+    assert (simulation.play().started, simulation.task.status) == (
+        ["setup", "work", "work"],
+        "completed",
+    )
+
+
+def test_a_failed_init_once_fails_the_task_at_once_and_resumes_from_there():
+    inits = [step(name, builtin="init_once", safe=True) for name in "abc"]
+    simulation = Simulation(*inits, step("work", safe=True)).play(b=1)
+    assert simulation.started == ["a", "b"]
+    assert simulation.payloads("task_failed")[0]["reason"] == "init_failed"
+
+    simulation.feed(inputs.Start())
+
+    assert (simulation.play().started[2:], simulation.task.status) == (
+        ["b", "c", "work"],
+        "completed",
+    )

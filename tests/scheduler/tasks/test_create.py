@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator_bus import OrchestratorError
 from orchestrator_bus.operations.tasks import ListTasks, StartTask
-from support.install import resource, until, wait_for
+from support.install import events, resource, until, wait_for
 
 PER_ITEM = {"id": "each", "scope": "item", "command": "echo {rel_path}"}
 
@@ -140,3 +140,21 @@ def test_a_long_goal_is_cut_in_lists_and_whole_elsewhere(project):
 
     assert (done["stdout"], done["task"]["goal"]) == (b"3000000\n", goal)
     assert project.call(ListTasks(project=project.name))["tasks"][0]["goal"] == "长" * 4000 + "…"
+
+
+def test_init_once_takes_an_agent_if_there_is_one_and_otherwise_does_nothing(project):
+    assert project.run("echo work", {"id": "init_once"})["stdout"] == b"work\n"
+
+    project.agent("echo init", capabilities=["init_once"])
+
+    assert project.run("echo work", {"id": "init_once"})["stdout"] == b"init\nwork\n"
+
+
+def test_self_restart_runs_its_command_and_is_skipped_without_one(project):
+    tolerated = {"on_failure": {"action": "continue"}}
+    rebuild = {"id": "b", "builtin": "self_restart", "command": "exit 3", "behavior": tolerated}
+
+    done = project.run({"id": "self_restart"}, rebuild, "echo {self_restart_exit_code}")
+
+    assert (done["status"], done["stdout"]) == ("completed", b"3\n")
+    assert [each["reason"] for each in events(done, "step_skipped")] == ["no_restart_command"]

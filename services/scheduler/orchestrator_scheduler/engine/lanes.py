@@ -35,10 +35,13 @@ def line_up(task: Task) -> None:
 
 
 def walk(turn: Turn) -> bool:
-    """Move whatever can move. Return True once the last segment is done."""
+    """Move whatever can move. Return True once nothing is left but the verdict."""
     task = turn.task
     for _ in range(_MOVES_PER_TURN):
         traffic = task.traffic
+        if not task.position.cycle and not task.segment.is_init:
+            task.position.cycle = 1
+            turn.emit("cycle_started", cycle=1, max_cycles=1)
         if traffic.moving:
             _move(turn, traffic.moving.popleft())
         elif traffic.waiting:
@@ -53,7 +56,7 @@ def walk(turn: Turn) -> bool:
             traffic.active += 1
         elif traffic.active:
             return False
-        elif task.segment is task.plan.segments[-1]:
+        elif task.segment is task.plan.segments[-1] or task.init_error:
             return True
         else:
             task.position.segment += 1
@@ -99,8 +102,10 @@ def _reason_to_skip(turn: Turn, item: Item | None, step: Step) -> str | None:
     task = turn.task
     if item and task.position.lane.halted:
         return "upstream_task_segment_terminated"
-    if task.lane(item).halted:
+    if task.lane(item).halted or task.init_error:
         return "item_terminated"
+    if not step.command and step.effective_builtin == "self_restart":
+        return "no_restart_command"
     subject = item or task.traffic.worst or task.items[0]
     if Standing(task, subject).marks and _ships_work(task, step):
         return "failure_stands"

@@ -1,10 +1,13 @@
 """A task's status, and every way in which it changes."""
 
+from itertools import takewhile
+
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.tasks import TaskStatus
 from orchestrator_scheduler.engine import items, lanes, runs
 from orchestrator_scheduler.engine.effects import Turn
-from orchestrator_scheduler.engine.state import ANCHOR, Position, Task
+from orchestrator_scheduler.engine.plan import is_init
+from orchestrator_scheduler.engine.state import ANCHOR, Lane, Position, Task
 
 TRANSITIONS: dict[TaskStatus, tuple[TaskStatus, ...]] = {
     "created": ("pending", "cancelled"),
@@ -27,7 +30,8 @@ def queue(turn: Turn, *, reset_blocked: bool = False) -> None:
         runs.abandon(turn, run)
     task.position.loss = task.position.paused_by = None
     if earlier == "failed":
-        task.position = Position(clock=task.position.clock)
+        lane = Lane(next_step=_inits_done(task))
+        task.position = Position(task.position.has_started, clock=task.position.clock, lane=lane)
         for item in task.items:
             if item.failing and (reset_blocked or item.status != "blocked"):
                 items.reopen(turn, item)
@@ -44,10 +48,9 @@ def admit(turn: Turn) -> None:
     if task.finished_items == len(task.items):
         judge(turn)
         return
-    if task.position.cycle == 0:
-        task.position.cycle = 1
+    if not task.position.has_started:
+        task.position.has_started = True
         turn.emit("task_started")
-        turn.emit("cycle_started", cycle=1, max_cycles=1)
     lanes.line_up(task)
 
 
@@ -67,7 +70,7 @@ def cancel(turn: Turn) -> None:
         _stop_runs(turn)
 
 
-def fail(turn: Turn, error: str) -> None:
+def fail(turn: Turn, error: str, reason: str = "error") -> None:
     task = turn.task
     task.position.paused_by = None  # Or giving up on a silent run would let the task go on.
     cut_short = [item for item in task.items if item.status == "running"]
@@ -77,12 +80,15 @@ def fail(turn: Turn, error: str) -> None:
         _change(task, "failed", "failed", error)
         for item in cut_short:
             items.finish(turn, item, "unresolved", error)
-        turn.emit("task_failed", reason="error", unresolved_items=task.failed_items, error=error)
+        turn.emit("task_failed", reason=reason, unresolved_items=task.failed_items, error=error)
 
 
 def judge(turn: Turn) -> None:
     """The verdict: a failure that nobody tolerated or repaired never ends as `completed`."""
     task, failed = turn.task, turn.task.failed_items
+    if task.init_error:
+        fail(turn, task.init_error, "init_failed")
+        return
     decision = {"cycle": task.position.cycle, "continue": False, "reason": "once_mode"}
     turn.emit("loop_guard_decision", **decision, unresolved_items=failed)
     if not failed:
@@ -112,6 +118,13 @@ def weigh_losses(turn: Turn) -> None:
             task.reason = position.loss or _silence(task)
         else:
             queue(turn)
+
+
+def _inits_done(task: Task) -> int:
+    """How many `init_once` steps have succeeded, and so never run again."""
+    lane = task.position.lane
+    passed = takewhile(lambda step: is_init(step) and step.id not in lane.marks, task.plan.steps)
+    return min(len(list(passed)), lane.next_step)
 
 
 def _silence(task: Task) -> str:

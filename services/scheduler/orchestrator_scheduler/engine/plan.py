@@ -18,6 +18,7 @@ class Segment:
     stop: int
     max_parallel: int = 1
     stagger_secs: float = 0
+    is_init: bool = False  # The `init_once` steps, which come before the cycle.
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,10 @@ class Plan:
     target_files: list[str]
     path: str | None = None  # PATH, if the task brought its own.
 
-    @property
+    @cached_property
     def steps(self) -> list[Step]:
-        return self.workflow.steps
+        """In the order they run: `init_once` steps first, wherever they are written."""
+        return sorted(self.workflow.steps, key=lambda step: not is_init(step))
 
     @cached_property
     def step_by_id(self) -> dict[str, Step]:
@@ -46,7 +48,9 @@ class Plan:
     def segments(self) -> list[Segment]:
         """The last is always an item segment, empty if need be: items are finalized at its end."""
         segments, start = [], 0
-        for scope, group in groupby(self.steps, key=lambda step: step.effective_scope):
+        for (scope, _), group in groupby(
+            self.steps, lambda step: (step.effective_scope, is_init(step))
+        ):
             steps = list(group)
             segments.append(self._segment(scope, start, steps))
             start += len(steps)
@@ -94,9 +98,13 @@ class Plan:
     def _segment(self, scope: Scope, start: int, steps: list[Step]) -> Segment:
         stop = start + len(steps)
         if scope == "task":
-            return Segment(scope, start, stop)
+            return Segment(scope, start, stop, is_init=is_init(steps[0]))
         width = steps[0].max_parallel or self.workflow.max_parallel
         stagger_ms = steps[0].stagger_delay_ms
         if stagger_ms is None:
             stagger_ms = self.workflow.stagger_delay_ms
         return Segment(scope, start, stop, width, stagger_ms / 1000 if width > 1 else 0)
+
+
+def is_init(step: Step) -> bool:
+    return step.effective_builtin == "init_once"

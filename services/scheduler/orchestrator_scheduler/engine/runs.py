@@ -11,6 +11,7 @@ from orchestrator_scheduler.engine.assignments import assign, text_size
 from orchestrator_scheduler.engine.conditions import Facts
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.inputs import Offer, RunLost
+from orchestrator_scheduler.engine.plan import is_init
 from orchestrator_scheduler.engine.selection import choose
 from orchestrator_scheduler.engine.state import Item, Pulse, Run
 
@@ -28,6 +29,8 @@ def start(turn: Turn, offer: Offer) -> None:
     command = _agent_command(turn, item, chosen.agent) if chosen else step.command
     run = begin(turn, item, command or "")
     run.agent = chosen.name if chosen else None
+    if not command and is_init(step):  # With no command and no agent, it has nothing to do.
+        return end(turn, run, Result(run.id, "exited", 0))
     if not command:
         error = f"[no_agent_available] no enabled agent has the capability '{step.capability}'"
         return refuse(turn, run, Exit.NO_AGENT, error)

@@ -118,7 +118,8 @@ class Run:
 class Position:
     """Where the task as a whole stands."""
 
-    cycle: int = 0
+    has_started: bool = False
+    cycle: int = 0  # 0 until the `init_once` steps are done.
     segment: int = 0
     clock: int = 0  # Orders what happened in different lanes.
     lane: Lane = field(default_factory=Lane)
@@ -190,6 +191,11 @@ class Task:
             if any(each.scope == "item" for each in earlier)
             else self.finished_items
         )
+
+    @property
+    def init_error(self) -> str | None:
+        marks = {} if self.position.cycle else self.position.lane.marks
+        return next(iter(marks.values())).error if marks else None
 
     def lane(self, item: Item | None) -> Lane:
         return item.lane if item else self.position.lane

@@ -17,6 +17,8 @@ def remember(values: Values, step: Step, number: int, exit_code: int, output: Ou
     for name in ("build_errors", "test_failures"):
         if (text := getattr(output, name)) is not None:
             values.produced[name] = Value(text, spills=True)
+    if step.effective_builtin == "self_restart":
+        values.produced["self_restart_exit_code"] = Value(str(exit_code))
     for capture in step.behavior.captures:
         values.captured[capture.var] = _captured(capture, exit_code, output)
 

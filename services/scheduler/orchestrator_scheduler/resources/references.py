@@ -9,7 +9,6 @@ from orchestrator_core.manifests.documents import Document
 from orchestrator_core.manifests.kinds import StepTemplate
 from orchestrator_core.manifests.policy import ExecutionProfile, RuntimePolicy, combine
 from orchestrator_core.manifests.report import Report
-from orchestrator_core.manifests.step import BUILTINS
 from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.templates import ENGINE_OWNED, OVERRIDABLE
 from orchestrator_scheduler.engine.conditions import FACTS
@@ -92,7 +91,7 @@ def _check_steps(workflow: Workflow, view: ProjectView, report: Report) -> None:
             )
         if step.command or any(report.is_faulty((*at, field)) for field in _MODE_FIELDS):
             continue
-        is_covered = step.capability in view.capabilities or step.capability in BUILTINS
+        is_covered = step.capability in view.capabilities or step.effective_builtin
         if not is_covered and not view.agents_unclear:
             field = "required_capability" if step.required_capability else "type"
             report.error(
@@ -112,7 +111,7 @@ def _check_steps(workflow: Workflow, view: ProjectView, report: Report) -> None:
 
 
 def _check_conditions(workflow: Workflow, report: Report) -> None:
-    known = {*FACTS, *ENGINE_OWNED, *OVERRIDABLE}
+    known = {"self_restart_exit_code", *FACTS, *ENGINE_OWNED, *OVERRIDABLE}
     for step in workflow.steps:
         known.update([f"{step.id}_output"], (capture.var for capture in step.behavior.captures))
     for path, condition in workflow.conditions():
