@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator_bus import Client, Code, OrchestratorError
 from orchestrator_bus.operations.tasks import CreateTask, ListTasks
-from support.install import ROOT, Install, wait_for
+from support.install import ROOT, Install, frozen, wait_for
 
 
 def test_a_repeat_under_one_key_has_one_effect_and_the_first_reply(project):
@@ -39,15 +39,12 @@ def test_a_mutation_that_timed_out_gives_its_key_and_is_not_begun_late(own_proje
     project = own_project()
     project.workflow({"id": "a", "command": "true"})
     scheduler = project.install.pid("scheduler")
-    os.kill(scheduler, signal.SIGSTOP)
-    try:
-        with (
-            Client(project.install.data.client_socket, timeout=0.3) as client,
-            pytest.raises(OrchestratorError) as caught,
-        ):
-            client.call(CreateTask(), idempotency_key="mine")
-    finally:
-        os.kill(scheduler, signal.SIGCONT)
+    with (
+        frozen(scheduler),
+        Client(project.install.data.client_socket, timeout=0.3) as client,
+        pytest.raises(OrchestratorError) as caught,
+    ):
+        client.call(CreateTask(), idempotency_key="mine")
 
     assert caught.value.code == Code.OUTCOME_UNKNOWN
     assert "--idempotency-key mine" in caught.value.remedy

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from orchestrator_bus.operations.tasks import ResumeTask
-from support.install import events, is_alive, until, wait_for
+from support.install import events, frozen, is_alive, until, wait_for
 
 # Leaves a shell, a child in a session of its own, and a double-forked one with no environment.
 FAMILY = (
@@ -125,12 +125,9 @@ def test_a_silent_worker_pauses_its_task_and_its_late_result_counts(own_project)
     task, _ = start_family(project, **SAFE)
     worker = project.install.pid("local-1")
 
-    os.kill(worker, signal.SIGSTOP)
-    try:
+    with frozen(worker):
         assert "may still be running" in project.wait(task)["task"]["reason"]
         (project.path / "go").touch()
-    finally:
-        os.kill(worker, signal.SIGCONT)
 
     wait_for(lambda: project.info(task)["task"]["status"] == "completed")
     assert len(project.lines("pids")) == 1
@@ -141,13 +138,10 @@ def test_a_silent_worker_s_run_is_killed_once_a_later_attempt_exists(own_project
     task, family = start_family(project)
     worker = project.install.pid(project.info(task)["runs"][0]["worker"])
 
-    os.kill(worker, signal.SIGSTOP)
-    try:
+    with frozen(worker):
         project.wait(task)
         project.call(ResumeTask(task=task))
         wait_for(lambda: len(project.lines("pids")) == 2)
-    finally:
-        os.kill(worker, signal.SIGCONT)
 
     wait_for(lambda: not any(map(is_alive, family)))
     (project.path / "go").touch()
@@ -162,12 +156,9 @@ def test_our_own_freeze_does_not_use_up_a_lease(own_project, victim):
     wait_for(lambda: project.lines("began"))
     pid = project.install.pid(victim)
 
-    os.kill(pid, signal.SIGSTOP)
-    try:
+    with frozen(pid):
         (project.path / "go").touch()
         wait_for(lambda: project.lines("ended"))
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
     done = project.wait(task)
     assert (done["status"], events(done, "worker_lost")) == ("completed", [])
@@ -227,12 +218,9 @@ def test_deleting_a_task_whose_worker_is_silent_starts_nothing(own_project):
     task, family = start_family(project)
     worker = project.install.pid(project.info(task)["runs"][0]["worker"])
 
-    os.kill(worker, signal.SIGSTOP)
-    try:
+    with frozen(worker):
         project.wait(task)
         project.install.ok("task", "delete", task, "--force")
-    finally:
-        os.kill(worker, signal.SIGCONT)
 
     wait_for(lambda: not any(map(is_alive, family)))
     assert project.run("true")["status"] == "completed"
