@@ -30,6 +30,13 @@ class Code(StrEnum):
     TEMPLATE_NOT_FOUND = "template_not_found"
     WORK_DIR_NOT_FOUND = "work_dir_not_found"
     PATH_OUTSIDE_WORKSPACE = "path_outside_workspace"
+    WORKSPACE_NOT_CLEAN = "workspace_not_clean"
+    GIT_FAILED = "git_failed"
+    HOOK_FAILED = "hook_failed"
+    PLUGIN_POLICY_DENIED = "plugin_policy_denied"
+    SCHEMA_VIOLATION = "schema_violation"
+    SECRET_UNREADABLE = "secret_unreadable"
+    STORE_PROVIDER_FAILED = "store_provider_failed"
 
 
 class Diagnostic(TypedDict):

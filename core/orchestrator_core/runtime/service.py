@@ -1,6 +1,8 @@
 """From a message on the bus to its handler and back."""
 
 import asyncio
+import importlib
+import pkgutil
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import cache
@@ -37,6 +39,12 @@ def handles(
 def receives(operation: type[Operation[None]]) -> Callable[[Receiver[Owner]], Receiver[Owner]]:
     """Make `def receiver(owner, sender, message)` take a one-way message, with no task made."""
     return lambda receiver: _receivers.setdefault(operation.declaration.name, receiver)
+
+
+def load_handlers(package: str) -> None:
+    """Import every module of a service, which registers its handlers and its tables."""
+    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+        importlib.import_module(module.name)
 
 
 def in_background(work: Coroutine[Any, Any, None]) -> None:

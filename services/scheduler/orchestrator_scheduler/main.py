@@ -1,11 +1,10 @@
 """The scheduler's entry point."""
 
 import asyncio
-import importlib
 from pathlib import Path
 
 from orchestrator_bus.link import Link
-from orchestrator_core.runtime.service import Service, in_background
+from orchestrator_core.runtime.service import Service, in_background, load_handlers
 from orchestrator_core.settings import Settings
 from orchestrator_core.storage.database import Database
 from orchestrator_scheduler import daemon
@@ -14,12 +13,7 @@ from orchestrator_scheduler.workers import leases
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 
-for module in (
-    *("resources.apply", "resources.delete", "resources.queries"),
-    *("tasks.create", "tasks.control", "tasks.queries", "tasks.follow"),
-    "workers.reports",
-):
-    importlib.import_module(f"{__package__}.{module}")  # Importing registers their handlers.
+load_handlers("orchestrator_scheduler")
 
 
 async def serve(settings: Settings, stop: asyncio.Event) -> None:

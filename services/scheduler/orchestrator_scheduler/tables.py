@@ -24,7 +24,7 @@ metadata = MetaData()
 Id = Text().with_variant(Text(collation="C"), "postgresql")
 
 
-def _required(name: str, kind: Any, **options: Any) -> Column[Any]:
+def required(name: str, kind: Any, **options: Any) -> Column[Any]:
     return Column(name, kind, nullable=False, **options)
 
 
@@ -34,7 +34,7 @@ counters = Table(
     "counters",
     metadata,
     Column("name", Text, primary_key=True),
-    _required("value", BigInteger),
+    required("value", BigInteger),
 )
 
 resources = Table(
@@ -43,33 +43,36 @@ resources = Table(
     Column("project", Text, primary_key=True),  # Empty for a global kind.
     Column("kind", Text, primary_key=True),
     Column("name", Text, primary_key=True),
-    _required("metadata", LargeBinary),
-    _required("spec", LargeBinary),
-    _required("generation", Integer),
-    _required("created_at", Double),
-    _required("updated_at", Double),
+    required("metadata", LargeBinary),
+    required("spec", LargeBinary),
+    required("generation", Integer),
+    required("created_at", Double),
+    required("updated_at", Double),
 )
 
 tasks = Table(
     "tasks",
     metadata,
     Column("number", Serial, primary_key=True),
-    _required("id", Id, unique=True),
-    _required("project", Text),
-    _required("workspace", Text),
-    _required("workflow", Text),
-    _required("name", Text),
-    _required("goal", Text),  # Only its start, if it is long; the plan has all of it.
-    _required("status", Text),
+    required("id", Id, unique=True),
+    required("project", Text),
+    required("workspace", Text),
+    required("workflow", Text),
+    required("name", Text),
+    required("goal", Text),  # Only its start, if it is long; the plan has all of it.
+    required("status", Text),
     Column("reason", LargeBinary),
-    _required("at_rest", Boolean),
-    _required("resident", Boolean),  # Whether the scheduler loads it when it starts.
-    _required("total_items", Integer),
-    _required("finished_items", Integer),
-    _required("failed_items", Integer),
-    _required("position", LargeBinary),
-    _required("created_at", Double),
-    _required("updated_at", Double),
+    required("at_rest", Boolean),
+    required("resident", Boolean),  # Whether the scheduler loads it when it starts.
+    required("total_items", Integer),
+    required("finished_items", Integer),
+    required("failed_items", Integer),
+    required("position", LargeBinary),
+    Column("ended_at", Double),  # Set while it is completed, failed or cancelled.
+    Column("events_pruned_at", Double),
+    Column("logs_expired_at", Double),
+    required("created_at", Double),
+    required("updated_at", Double),
     Index("tasks_by_project", "project", "number"),
 )
 
@@ -78,7 +81,7 @@ plans = Table(
     "plans",
     metadata,
     Column("task_id", Id, primary_key=True),
-    _required("plan", LargeBinary),
+    required("plan", LargeBinary),
 )
 
 items = Table(
@@ -86,15 +89,15 @@ items = Table(
     metadata,
     Column("task_id", Id, primary_key=True),
     Column("order_no", Integer, primary_key=True),
-    _required("id", Id),
-    _required("path", Text),
-    _required("status", Text),
-    _required("failing", Boolean),
+    required("id", Id),
+    required("path", Text),
+    required("status", Text),
+    required("failing", Boolean),
     Column("last_error", LargeBinary),
-    _required("lane", LargeBinary),
+    required("lane", LargeBinary),
     Column("started_at", Double),
     Column("completed_at", Double),
-    _required("updated_at", Double),
+    required("updated_at", Double),
     sqlite_with_rowid=False,
 )
 
@@ -103,20 +106,20 @@ runs = Table(
     metadata,
     Column("task_id", Id, primary_key=True),
     Column("number", BigInteger, primary_key=True),
-    _required("order_no", Integer),  # 0 for the task's own lane.
-    _required("item_id", Id),
-    _required("step", Text),
-    _required("attempt", Integer),
+    required("order_no", Integer),  # 0 for the task's own lane.
+    required("item_id", Id),
+    required("step", Text),
+    required("attempt", Integer),
     Column("agent", Text),
-    _required("worker", Text),
-    _required("incarnation", Text),
-    _required("state", Text),
+    required("worker", Text),
+    required("incarnation", Text),
+    required("state", Text),
     Column("exit_code", Integer),
-    _required("stdout_bytes", BigInteger),  # In its log files.
-    _required("stderr_bytes", BigInteger),
-    _required("started_at", Double),
+    required("stdout_bytes", BigInteger),  # In its log files.
+    required("stderr_bytes", BigInteger),
+    required("started_at", Double),
     Column("ended_at", Double),
-    _required("template", LargeBinary),
+    required("template", LargeBinary),
     Column("shown", LargeBinary),
     sqlite_with_rowid=False,
 )
@@ -128,7 +131,7 @@ outputs = Table(
     Column("task_id", Id, primary_key=True),
     Column("order_no", Integer, primary_key=True),
     Column("number", BigInteger, primary_key=True),
-    _required("output", LargeBinary),
+    required("output", LargeBinary),
 )
 
 # Events and log entries take their ids from one sequence, so one cursor reads both in order.
@@ -138,10 +141,10 @@ events = Table(
     Column("task_id", Id, primary_key=True),
     Column("id", BigInteger, primary_key=True),
     Column("item_id", Id),
-    _required("type", Text),
-    _required("routine", Boolean),  # About one item of many, with nothing wrong.
-    _required("created_at", Double),
-    _required("payload", LargeBinary),
+    required("type", Text),
+    required("routine", Boolean),  # About one item of many, with nothing wrong.
+    required("created_at", Double),
+    required("payload", LargeBinary),
     sqlite_with_rowid=False,
 )
 
@@ -150,13 +153,13 @@ logs = Table(
     metadata,
     Column("task_id", Id, primary_key=True),
     Column("id", BigInteger, primary_key=True),
-    _required("run_number", BigInteger),
-    _required("step", Text),
+    required("run_number", BigInteger),
+    required("step", Text),
     Column("item_path", Text),
-    _required("stream", Text),
-    _required("time", Double),
-    _required("start", BigInteger),
-    _required("size", Integer),
+    required("stream", Text),
+    required("time", Double),
+    required("start", BigInteger),
+    required("size", Integer),
     Column("data", LargeBinary),  # None when the bytes are in the run's file, from `start`.
     sqlite_with_rowid=False,
 )

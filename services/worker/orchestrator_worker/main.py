@@ -5,7 +5,7 @@ import asyncio
 from orchestrator_bus import locks
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.link import Link
-from orchestrator_core.runtime.service import Service, in_background
+from orchestrator_core.runtime.service import Service, in_background, load_handlers
 from orchestrator_core.settings import Settings
 from orchestrator_worker import processes
 from orchestrator_worker.home import Home
@@ -13,6 +13,8 @@ from orchestrator_worker.relay import Relay
 from orchestrator_worker.slot import GRACE_SECS
 from orchestrator_worker.slots import Slots
 from orchestrator_worker.worker import Worker
+
+load_handlers("orchestrator_worker")
 
 
 async def serve(settings: Settings, stop: asyncio.Event) -> None:

@@ -49,6 +49,7 @@ def task_row(task: Task, now: float) -> dict[str, Any]:
         "finished_items": task.finished_items,
         "failed_items": task.failed_items,
         "position": pack(task.position),
+        "ended_at": now if task.status in ("completed", "failed", "cancelled") else None,
         "updated_at": now,
     }
 
