@@ -18,6 +18,9 @@ class DataDir:
         self.control_plane = self.path / "control-plane"
         self.databases = self.path / "db"
         self.logs = self.path / "logs"
+        self.secrets = self.path / "secrets"
+        self.stores = self.path / "stores"  # The file provider's root, unless a store names one.
+        self.plugin_policy = self.path / "plugin-policy.yaml"
         self.private = self.path / "run"  # Locks, spools, and the sockets that are not for clients.
         self.service_socket = self.private / "services.sock"
         self.worker_socket = self.private / "workers.sock"

@@ -25,8 +25,11 @@ COMMANDS = {
     "init": "daemon",
     "manifest": "manifests",
     "run": "run",
+    "secret": "secret",
     "service": "daemon",
+    "store": "store",
     "task": "task",
+    "tool": "tool",
     "version": "daemon",
 }
 ALIASES = {

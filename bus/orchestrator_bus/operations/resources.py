@@ -18,6 +18,7 @@ class ResourceChange(TypedDict):
     name: str
     project: str | None  # None for a global kind.
     action: Action
+    defines: str | None  # The kind, if this is a CustomResourceDefinition.
 
 
 class Preview(TypedDict):
@@ -32,7 +33,7 @@ class Applied(Preview):
 
 class Removal(TypedDict):
     message: str
-    warnings: list[Diagnostic]  # About the workflows that it leaves unable to run.
+    warnings: list[Diagnostic]  # About the resources that it leaves unable to work.
 
 
 class Deleted(Removal):

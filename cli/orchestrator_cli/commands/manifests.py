@@ -1,6 +1,7 @@
 """`apply` and `manifest`."""
 
 import os
+import sys
 from collections.abc import Callable
 from typing import BinaryIO
 
@@ -31,7 +32,8 @@ def read(file: BinaryIO) -> bytes:
 
 def describe_change(change: ResourceChange, wording: str = "{}") -> str:
     project = f" (project: {change['project']})" if change["project"] else ""
-    return f"{change['kind'].lower()}/{change['name']} {wording.format(change['action'])}{project}"
+    kind = f"crd({change['defines']})" if change["defines"] else change["kind"].lower()
+    return f"{kind}/{change['name']} {wording.format(change['action'])}{project}"
 
 
 @click.command(cls=Command, mutates=True)
@@ -60,7 +62,7 @@ def apply(file: BinaryIO, project: str | None, dry_run: bool, prune: bool, form:
 
 @click.group(cls=Group)
 def manifest() -> None:
-    """Check and export manifests."""
+    """Check, export and describe manifests."""
 
 
 @manifest.command()
@@ -98,3 +100,16 @@ def export(project: str | None, form: str) -> None:
         "NAME": lambda each: each["metadata"]["name"],
     }
     output.show_rows(documents, form, columns)
+
+
+@manifest.command()
+@output_option("json")
+def schema(form: str) -> None:
+    """Print the JSON Schema of the built-in kinds, for editors. It needs no daemon."""
+    import json
+    import subprocess
+
+    # The models are in another process, because no command may wait for their imports.
+    command = [sys.executable, "-P", "-m", "orchestrator_core.manifests.editor_schema"]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    output.show(json.loads(printed), "yaml" if form == "yaml" else "json")

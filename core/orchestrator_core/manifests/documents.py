@@ -1,14 +1,18 @@
 """A manifest's documents, each checked as far as it can be without the stored resources."""
 
 import difflib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from orchestrator_bus.errors import Diagnostic
-from orchestrator_core.manifests.kinds import API_VERSION, KINDS, Kind, Project
+from orchestrator_core.manifests.custom import CustomResource, CustomResourceDefinition
+from orchestrator_core.manifests.discretion import discreet_parse_error, drop_written_keys
+from orchestrator_core.manifests.kinds import API_VERSION, KINDS, Kind, Project, all_kinds
 from orchestrator_core.manifests.model import Model, Name, TextMap
 from orchestrator_core.manifests.reader import Map, ParseError, read_documents
 from orchestrator_core.manifests.report import Report
+from orchestrator_core.manifests.stores import SecretStore
 from orchestrator_core.manifests.support import UNSUPPORTED_KINDS
 from orchestrator_core.projects import DEFAULT_PROJECT
 
@@ -45,39 +49,73 @@ class Document:
         return self.metadata.name
 
 
-def parse_manifest(data: bytes, project: str | None) -> tuple[list[Document], list[Diagnostic]]:
+Definitions = Mapping[str, CustomResourceDefinition]  # By `metadata.name`.
+
+
+def parse_manifest(
+    data: bytes, project: str | None, stored: Definitions | None = None
+) -> tuple[list[Document], list[Diagnostic]]:
     """Return the documents that have an identity, and every problem that was found."""
     diagnostics: list[Diagnostic] = []
+    sources = _read_mappings(data, diagnostics)
+    # Definitions come first, so that an instance may stand anywhere in the file.
+    defining = {
+        index: _parse(source, project, KINDS, diagnostics)
+        for index, source in enumerate(sources)
+        if source.get("kind") == CustomResourceDefinition.__name__
+    }
+    definitions = definitions_after(stored or {}, [*filter(None, defining.values())])
+    kinds = all_kinds(definitions.values())
+    parsed = (
+        defining[index] if index in defining else _parse(source, project, kinds, diagnostics)
+        for index, source in enumerate(sources)
+    )
+    documents: dict[tuple[str, str, str], Document] = {}
+    for document in filter(None, parsed):
+        identity = (document.project, document.kind.name, document.name)
+        if documents.setdefault(identity, document) is not document:
+            message = f"is already declared on line {documents[identity].report.at.line}"
+            document.report.error("duplicate_resource", (), message, "Remove or rename one.")
+    return list(documents.values()), diagnostics
+
+
+def definitions_after(stored: Definitions, documents: list[Document]) -> Definitions:
+    new = {e.name: e.spec for e in documents if isinstance(e.spec, CustomResourceDefinition)}
+    return {**stored, **new}
+
+
+def _read_mappings(data: bytes, diagnostics: list[Diagnostic]) -> list[Map]:
     try:
         sources = read_documents(data)
     except ParseError as error:
         report = Report(diagnostics, None, Map((), error.line or 0))
-        report.error("parse_error", (), str(error), error.remedy)
-        return [], diagnostics
-    documents: dict[tuple[str, str, str], Document] = {}
+        report.error("parse_error", (), discreet_parse_error(str(error), data), error.remedy)
+        return []
     for source, line in sources:
         if not isinstance(source, Map):
             remedy = "A resource has `apiVersion`, `kind`, `metadata` and `spec`."
             report = Report(diagnostics, None, Map((), line))
             report.error("parse_error", (), "this document is not a mapping", remedy)
-        elif document := _parse(source, project, Report(diagnostics, _label(source), source)):
-            identity = (document.project, document.kind.name, document.name)
-            if documents.setdefault(identity, document) is not document:
-                message = f"is already declared on line {documents[identity].report.at.line}"
-                document.report.error("duplicate_resource", (), message, "Remove or rename one.")
-    return list(documents.values()), diagnostics
+    return [source for source, _ in sources if isinstance(source, Map)]
 
 
-def _parse(source: Map, project: str | None, report: Report) -> Document | None:
+def _parse(
+    source: Map, project: str | None, kinds: dict[str, Kind], diagnostics: list[Diagnostic]
+) -> Document | None:
+    report, already_found = Report(diagnostics, _label(source), source), len(diagnostics)
     envelope = Envelope.model_validate(source, context=report)
-    kind = KINDS.get(envelope.kind)
+    kind = kinds.get(envelope.kind)
     if kind is None:
-        _report_kind(report, envelope.kind)
+        _report_kind(report, envelope.kind, kinds)
+        drop_written_keys(diagnostics[already_found:])  # It may be a misspelt SecretStore.
         return None
-    if envelope.apiVersion != API_VERSION and not report.is_faulty("apiVersion"):
+    is_known = envelope.apiVersion == API_VERSION or kind.custom_name
+    if not is_known and not report.is_faulty("apiVersion"):
         message = f"{envelope.apiVersion!r:.60} is not known"
         report.error("invalid_api_version", "apiVersion", message, f"Use `{API_VERSION}`.")
-    spec = _parse_spec(kind, envelope.spec, report)
+    spec = _parse_spec(kind, envelope, report)
+    if kind.model is SecretStore:
+        drop_written_keys(diagnostics[already_found:])
     metadata = envelope.metadata
     if spec is None or not metadata or not metadata.name:
         return None
@@ -88,7 +126,11 @@ def _parse(source: Map, project: str | None, report: Report) -> Document | None:
     return Document(kind, owner, metadata, spec, report)
 
 
-def _parse_spec(kind: Kind, spec: Any, report: Report) -> Model | None:
+def _parse_spec(kind: Kind, envelope: Envelope, report: Report) -> Model | None:
+    spec = envelope.spec
+    if isinstance(spec, Map) and kind.model is CustomResource:
+        fields = {"api_version": envelope.apiVersion, "spec": spec}
+        return CustomResource.model_validate(fields, context=report)
     if isinstance(spec, Map):
         return kind.model.model_validate(spec, context=report)
     if spec is None and kind.model is Project:
@@ -100,9 +142,11 @@ def _parse_spec(kind: Kind, spec: Any, report: Report) -> Model | None:
     return None
 
 
-def _report_kind(report: Report, name: str) -> None:
-    nearest = difflib.get_close_matches(name, KINDS, n=1)
-    remedy = f"Did you mean `{nearest[0]}`?" if nearest else f"Use one of: {', '.join(KINDS)}."
+def _report_kind(report: Report, name: str, kinds: dict[str, Kind]) -> None:
+    nearest = difflib.get_close_matches(name, kinds, n=1, cutoff=0.7)
+    remedy = f"Apply its CustomResourceDefinition, or use one of: {', '.join(kinds)}."
+    if nearest:
+        remedy = f"Did you mean `{nearest[0]}`?"
     if name in UNSUPPORTED_KINDS:
         message = f"{name} is not supported by this version"
         report.error("unsupported_feature", "kind", message, "Remove this document.")

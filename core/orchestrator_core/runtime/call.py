@@ -26,6 +26,9 @@ class Call:
         self.request_id = request_id
         self.caller = Caller(*header["caller"])
         self.identity = ("", "")  # A mutation's, as spelled and as resolved; the outbox sets it.
+        self.request_hash = ""  # The outbox sets these too.
+        self.reservation: str | None = None
+        self.is_recorded = False  # By an earlier attempt of this very request.
         declaration = request.declaration
         unnamed = DEFAULT_PROJECT if hasattr(request, "project") else SYSTEM_PROJECT
         self.subject = Subject(
@@ -38,3 +41,7 @@ class Call:
     def require(self, access: Access, action: str) -> None:
         """Ask for more than the declaration does, because of what this request holds."""
         require(self.caller, access, action)
+
+    def require_to_write(self, project: str) -> None:
+        if project == SYSTEM_PROJECT:
+            self.require(Access.ADMIN, f"writing to project {SYSTEM_PROJECT}")

@@ -6,10 +6,11 @@ copies the rows by cursor, so a mutation never waits for it.
 """
 
 import hashlib
+import hmac
 import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
 import structlog
@@ -30,6 +31,7 @@ from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.audit import AuditRecord, AuditStatus, OutboxPage
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.notices import Notices, arrives
+from orchestrator_core.runtime.reservations import Reservations
 from orchestrator_core.runtime.service import internal_error
 from orchestrator_core.storage.database import Database, Serial
 from orchestrator_core.storage.writer import Batch, Writer
@@ -60,6 +62,7 @@ _GENERAL_CODES = {
 
 
 def outbox_table(service: str, metadata: MetaData) -> Table:
+    Reservations.table(f"{service}_outbox_reservations", metadata)
     return Table(
         f"{service}_outbox",
         metadata,
@@ -74,7 +77,10 @@ def outbox_table(service: str, metadata: MetaData) -> Table:
 
 
 class Outbox:
-    """`locate` may fill in a call's subject, so that even a denial is filed in its project."""
+    """`locate` may fill in a call's subject, so that even a denial is filed in its project.
+
+    Arguments are hashed with `hash_key`, or a record would let its reader try guesses at a secret.
+    """
 
     def __init__(
         self,
@@ -82,6 +88,7 @@ class Outbox:
         database: Database,
         writer: Writer,
         locate: Callable[[Call], Awaitable[None]],
+        hash_key: bytes,
     ) -> None:
         self._table = table
         self._insert = table.insert()
@@ -94,21 +101,56 @@ class Outbox:
         self._locate = locate
         self._notices = Notices()
         self._in_flight: set[str] = set()
+        self._hash_key = hash_key
+        self._reservations = Reservations(table.metadata.tables[f"{table.name}_reservations"])
+        self._reserved: set[str] = set()  # The attempts that are under way.
+        writer.post(self._fail_abandoned)
 
     async def perform(self, call: Call, handle: Callable[[], Awaitable[Any]]) -> Any:
-        try:
-            as_spelled = _identity(call)
-            await self._locate(call)
-            call.identity = (as_spelled, _identity(call))
-            call.request.declaration.check_access(call.caller)
-            async with self._alone(call.identity[1]):
+        call.request_hash = _request_hash(call, self._hash_key)
+        async with AsyncExitStack() as stack:
+            try:
+                as_spelled = _identity(call)
+                await self._locate(call)
+                call.identity = (as_spelled, _identity(call))
+                call.request.declaration.check_access(call.caller)
+                await stack.enter_async_context(self._alone(call.identity[1]))
+                stack.callback(lambda: self._reserved.discard(call.reservation or ""))
                 earlier = await self._writer.submit(lambda batch: self._earlier_reply(batch, call))
                 return envelope.unpack(earlier) if earlier else await handle()
-        except Exception as error:
-            refusal = error if isinstance(error, OrchestratorError) else internal_error()
-            if refusal.code not in (Code.SIDE_EFFECT_UNAVAILABLE, Code.OUTCOME_UNKNOWN):
-                await self._writer.submit(lambda batch: self._record(batch, call, None, refusal))
-            raise
+            except Exception as error:
+                refusal = error if isinstance(error, OrchestratorError) else internal_error()
+                is_outage = refusal.code in (Code.SIDE_EFFECT_UNAVAILABLE, Code.OUTCOME_UNKNOWN)
+                if not is_outage and not call.is_recorded:
+                    await self._writer.submit(lambda b: self._record(b, call, None, refusal))
+                raise
+
+    async def reserve(self, call: Call, *, once: Code | None) -> None:
+        """Make sure of a record before an effect outside the database.
+
+        Clients send a request again when they lose its answer. With `once`, such a repeat is
+        refused under that code, because the effect may have happened already.
+        """
+        if call.reservation:
+            return
+        attempt = _digest([call.identity[1], call.request_id])
+
+        def change(batch: Batch) -> bool:
+            self._fail_abandoned(batch)
+            if once and self._reservations.was_made(batch.connection, attempt):
+                return False
+            self._reservations.make(batch.connection, attempt, _describe(call, None))
+            call.reservation = attempt
+            self._reserved.add(attempt)
+            return True
+
+        if not await self._writer.submit(change) and once:
+            call.is_recorded = True
+            raise OrchestratorError(
+                once,
+                "this request failed or was cut short after it began to run commands",
+                "They were not run a second time. Check what they did, then ask again.",
+            )
 
     @asynccontextmanager
     async def _alone(self, identity: str) -> AsyncIterator[None]:
@@ -152,7 +194,7 @@ class Outbox:
         if row is None:
             return None
         record = envelope.unpack(row.record)
-        if record["request_hash"] != _request_hash(call):
+        if record["request_hash"] != call.request_hash:
             raise OrchestratorError(
                 Code.IDEMPOTENCY_CONFLICT,
                 f"the key {_key(call)!r} was used by {record['request_id']} with other arguments",
@@ -163,19 +205,31 @@ class Outbox:
     def _record(
         self, batch: Batch, call: Call, reply: Any, error: OrchestratorError | None
     ) -> None:
-        record = _describe(call, error)
-        row = {
-            "as_spelled": None if error else call.identity[0],
-            "as_resolved": None if error else call.identity[1],
-            "record": envelope.pack(record),
-            "reply": None if error else envelope.pack(reply),
-        }
-        batch.write(self._insert, [row])
+        if call.reservation:
+            self._reservations.settle(batch.connection, call.reservation, succeeded=not error)
+        if error:
+            self._publish(batch, _describe(call, error))
+        else:
+            self._publish(batch, _describe(call, None), call.identity, envelope.pack(reply))
+
+    def _fail_abandoned(self, batch: Batch) -> None:
+        for record in self._reservations.fail_all_but(batch.connection, self._reserved):
+            self._publish(batch, record)
+
+    def _publish(
+        self,
+        batch: Batch,
+        record: AuditRecord,
+        identity: tuple[str | None, str | None] = (None, None),
+        reply: bytes | None = None,
+    ) -> None:
+        row = {"as_spelled": identity[0], "as_resolved": identity[1], "reply": reply}
+        batch.write(self._insert, [row | {"record": envelope.pack(record)}])
         batch.after_commit(lambda: self._notices.post("record"))
         batch.after_commit(
             lambda: log.info(
                 f"mutation_{record['status']}",
-                request_id=call.request_id,
+                request_id=record["request_id"],
                 action=record["action"],
                 actor=record["actor"],
                 **{"task_id" if record["target_type"] == "task" else "target": record["target_id"]},
@@ -204,7 +258,7 @@ def _describe(call: Call, error: OrchestratorError | None) -> AuditRecord:
         idempotency_key=_key(call),
         expected_version=None,
         fencing_token=None,
-        request_hash=_request_hash(call),
+        request_hash=call.request_hash,
         status=status,
         error_code=code,
         result_type=subject.target_type if has_result else None,
@@ -230,10 +284,11 @@ def _identity(call: Call) -> str:
     return _digest([subject.project, subject.target_id, subject.action, _key(call)])
 
 
-def _request_hash(call: Call) -> str:
+def _request_hash(call: Call, key: bytes) -> str:
     """Of the arguments that the identity leaves out."""
     known = ("project", call.request.declaration.target)
-    return _digest({name: value for name, value in vars(call.request).items() if name not in known})
+    arguments = {name: value for name, value in vars(call.request).items() if name not in known}
+    return hmac.digest(key, _digest(arguments).encode(), "sha256").hex()
 
 
 def _digest(value: object) -> str:

@@ -12,6 +12,7 @@ from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler import counters
 from orchestrator_scheduler.scheduler import Scheduler
+from orchestrator_scheduler.secrets.keyring import Keyring
 
 _IDLE_SECS = 10
 
@@ -23,11 +24,20 @@ async def readiness(scheduler: Scheduler, call: Call, request: GetReadiness) -> 
     started, wanted = len(scheduler.fleet.online()), scheduler.settings.workers
     return [
         Subsystem(name="migrations", ready=applied == known, detail=f"{applied}/{known}"),
+        await scheduler.look(lambda _: _keyring(scheduler.keyring)),
         Subsystem(
             name="audit", ready=has_auditd, detail="connected" if has_auditd else "no auditd"
         ),
         Subsystem(name="workers", ready=started >= wanted, detail=f"{started}/{wanted} started"),
     ]
+
+
+def _keyring(keyring: Keyring) -> Subsystem:
+    try:
+        keyring.material(key := keyring.active())
+    except OrchestratorError as error:
+        return Subsystem(name="keyring", ready=False, detail=error.message)
+    return Subsystem(name="keyring", ready=True, detail=f"active key {key.id}")
 
 
 @handles(SetMaintenance)

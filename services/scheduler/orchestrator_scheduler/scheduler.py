@@ -1,5 +1,6 @@
 """The parts of the scheduler, as its handlers are given them."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -8,14 +9,19 @@ from sqlalchemy import Connection
 
 from orchestrator_bus.errors import OrchestratorError
 from orchestrator_bus.link import Link
+from orchestrator_core import private_files
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.notices import Notices
 from orchestrator_core.runtime.outbox import Outbox
+from orchestrator_core.schemas.checker import Checker
 from orchestrator_core.settings import Settings
 from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch, Writer
 from orchestrator_scheduler import tables
+from orchestrator_scheduler.command_runner import CommandRunner
 from orchestrator_scheduler.resources.catalog import Catalog
+from orchestrator_scheduler.secrets.keyring import Keyring
+from orchestrator_scheduler.secrets.vault import Vault
 from orchestrator_scheduler.tasks.board import Board
 from orchestrator_scheduler.tasks.log_files import LogFiles
 from orchestrator_scheduler.tasks.lookup import find_task
@@ -31,20 +37,30 @@ class Scheduler:
         self.database = database
         self.link = link
         self.writer = Writer(database, self)
-        self.outbox = Outbox(tables.outbox, database, self.writer, self._locate)
+        hash_key = private_files.key_at(settings.data_dir.secrets / "audit.key")
+        self.outbox = Outbox(tables.outbox, database, self.writer, self._locate, hash_key)
         self.notices = Notices()
         self.log_files = LogFiles(settings.data_dir.logs)
-        self.catalog = Catalog(database)
+        self.keyring = Keyring(database, settings.data_dir.secrets / "keys")
+        self.vault = Vault(database, self.keyring)
+        self.catalog = Catalog(database, self.vault)
         self.fleet = Fleet(link)
         self.dispatcher = Dispatcher(self.catalog, self.fleet)
         self.board = Board(database, self.writer, self.dispatcher, self.fleet, self.notices)
+        self.checker = Checker()
+        self.commands = CommandRunner(link, self.fleet, self.catalog, settings.data_dir.path)
+        # Held from checking a change to custom resources, through its hooks, to its commit.
+        self.custom_lock = asyncio.Lock()
+        self.writer.post(self.keyring.begin)
 
     def load(self, connection: Connection) -> None:
+        self.vault.load(connection)
         self.catalog.load(connection)
         self.board.load(connection)
 
     def save(self, batch: Batch) -> None:
         self.board.save(batch)
+        self.keyring.save(batch)
 
     def look(self, at: Callable[[Batch], T]) -> Awaitable[T]:
         """Read memory. It goes through the writer, which knows when memory can be trusted."""

@@ -1,12 +1,9 @@
 """Applying a manifest: all of it, or none."""
 
-import asyncio
 import json
-import os
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from orchestrator_bus.access import Access
-from orchestrator_bus.errors import Code, Diagnostic, OrchestratorError
+from orchestrator_bus.access import Access, covers
 from orchestrator_bus.operations.daemon import Initialize, Message
 from orchestrator_bus.operations.resources import (
     Action,
@@ -16,49 +13,69 @@ from orchestrator_bus.operations.resources import (
     ResourceChange,
     ValidateManifest,
 )
-from orchestrator_bus.operations.workers import CheckWorkspace
-from orchestrator_core.manifests.documents import Document, parse_manifest
-from orchestrator_core.manifests.kinds import API_VERSION, KINDS, Project
-from orchestrator_core.manifests.model import NAME, NAME_RULE
+from orchestrator_core.manifests.custom import CustomResourceDefinition
+from orchestrator_core.manifests.documents import Document, definitions_after
+from orchestrator_core.manifests.kinds import API_VERSION, Project
 from orchestrator_core.manifests.report import warnings_or_refusal
+from orchestrator_core.manifests.stores import SecretStore, StoreBackendProvider
 from orchestrator_core.manifests.workspace import Workspace
 from orchestrator_core.projects import DEFAULT_PROJECT, SYSTEM_PROJECT
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
+from orchestrator_scheduler.resources import hooks
 from orchestrator_scheduler.resources.catalog import Catalog, Resource
+from orchestrator_scheduler.resources.definitions import check_custom
 from orchestrator_scheduler.resources.delete import require_unused
+from orchestrator_scheduler.resources.manifest import (
+    Manifest,
+    read,
+    stored_definitions,
+    work_dir_field,
+)
+from orchestrator_scheduler.resources.providers import check_providers
 from orchestrator_scheduler.resources.references import check_references
 from orchestrator_scheduler.scheduler import Scheduler
 
 
-@dataclass
-class Manifest:
-    """A manifest that is parsed, and checked as far as it can be without the catalog."""
+class _Weighed(NamedTuple):
+    """What applying a manifest would do."""
 
-    request: ApplyManifest | ValidateManifest
-    documents: list[Document]
-    diagnostics: list[Diagnostic]  # The documents' reports add to this list.
+    preview: Preview
+    changes: list[tuple[hooks.Action, Resource]]
 
 
 @handles(ValidateManifest)
 async def validate(scheduler: Scheduler, call: Call, request: ValidateManifest) -> Preview:
-    manifest = await _read(scheduler, request)
-    return await scheduler.look(lambda batch: _weigh(batch, scheduler.catalog, manifest)[0])
+    manifest = await read(scheduler, request)
+    await check_custom(scheduler, manifest)
+    preview, _ = await scheduler.look(lambda batch: _weigh(batch, scheduler, manifest))
+    if not covers(call.caller.access, Access.OPERATOR):
+        for each in preview["changes"]:  # Or a reader could try guesses at a secret.
+            if (each["kind"], each["action"]) == (SecretStore.__name__, "unchanged"):
+                each["action"] = "updated"
+    return preview
 
 
 @handles(ApplyManifest)
 async def apply(scheduler: Scheduler, call: Call, request: ApplyManifest) -> Applied:
-    manifest = await _read(scheduler, request)
-    _name_subject(call, manifest)
-    if any((each.project or each.name) == SYSTEM_PROJECT for each in manifest.documents):
-        call.require(Access.ADMIN, f"writing to project {SYSTEM_PROJECT}")
-
     def change(batch: Batch) -> Applied:
-        preview = _store(batch, scheduler.catalog, manifest)
+        preview = _store(batch, scheduler, manifest)
         return Applied(**preview, version=scheduler.catalog.version, request_id=call.request_id)
 
-    return await scheduler.commit(call, change)
+    manifest = await read(scheduler, request)
+    _admit(call, manifest.documents)
+    if not manifest.has_custom:
+        return await scheduler.commit(call, change)
+    async with scheduler.custom_lock:
+        if manifest.stored_definitions != await stored_definitions(scheduler):
+            manifest = await read(scheduler, request)
+            _admit(call, manifest.documents)
+        await check_custom(scheduler, manifest)
+        _, changes = await scheduler.look(lambda batch: _weigh(batch, scheduler, manifest))
+        definitions = definitions_after(manifest.stored_definitions, manifest.documents)
+        await hooks.run_hooks(scheduler, call, definitions, changes)
+        return await scheduler.commit(call, change)
 
 
 @handles(Initialize)
@@ -67,13 +84,13 @@ async def initialize(scheduler: Scheduler, call: Call, request: Initialize) -> M
     if request.root:
         head = {"apiVersion": API_VERSION, "kind": "Workspace", "metadata": {"name": "default"}}
         text = json.dumps({**head, "spec": {"work_dir": request.root}}, ensure_ascii=False)
-        manifest = await _read(scheduler, ApplyManifest(manifest=text.encode()))
+        manifest = await read(scheduler, ApplyManifest(manifest=text.encode()))
 
     def change(batch: Batch) -> Message:
         message = f"Orchestrator initialized at {scheduler.settings.data_dir.path}"
         if manifest:
             if "default" not in scheduler.catalog.shelf(DEFAULT_PROJECT, Workspace):
-                _store(batch, scheduler.catalog, manifest)
+                _store(batch, scheduler, manifest)
             workspace = scheduler.catalog.specs(DEFAULT_PROJECT, Workspace)["default"]
             message += f"; the default workspace is {workspace.work_dir}"
         return Message(message=message, request_id=call.request_id)
@@ -81,91 +98,57 @@ async def initialize(scheduler: Scheduler, call: Call, request: Initialize) -> M
     return await scheduler.commit(call, change)
 
 
-async def _read(scheduler: Scheduler, request: ApplyManifest | ValidateManifest) -> Manifest:
-    if request.project is not None and not NAME.fullmatch(request.project):
-        message = f"{request.project!r:.60} is not a valid project name"
-        raise OrchestratorError(Code.INVALID_ARGUMENT, message, NAME_RULE)
-    parsed = await asyncio.to_thread(parse_manifest, request.manifest, request.project)
-    manifest = Manifest(request, *parsed)
-    for document in manifest.documents:
-        if isinstance(document.spec, Workspace) and document.spec.work_dir:
-            await _place_workspace(scheduler, document, document.spec, request.directory)
-    return manifest
-
-
-async def _place_workspace(
-    scheduler: Scheduler, document: Document, workspace: Workspace, directory: str | None
-) -> None:
-    """Make `work_dir` absolute, and have a worker look at it if one is connected."""
-    field = _work_dir_field(document)
-    work_dir = os.path.normpath(
-        os.path.join(directory or "", os.path.expanduser(workspace.work_dir))
-    )
-    if not os.path.isabs(work_dir):
-        remedy = "Write an absolute path, or pass `directory`."
-        document.report.error("invalid_value", ("spec", field), "is relative", remedy)
-        return
-    document.spec = workspace.model_copy(update={"work_dir": work_dir})
-    paths = [("qa_targets", path) for path in workspace.qa_targets]
-    paths += [("ticket_dir", workspace.tickets), ("artifacts_dir", workspace.artifacts)]
-    for problem in await scheduler.fleet.ask(CheckWorkspace(work_dir=work_dir, paths=paths)) or ():
-        at = ("spec", field if problem["field"] == "work_dir" else problem["field"])
-        document.report.error(problem["code"], at, problem["message"], problem["remedy"])
-
-
-def _store(batch: Batch, catalog: Catalog, manifest: Manifest) -> Preview:
-    preview, put, pruned = _weigh(batch, catalog, manifest)
+def _store(batch: Batch, scheduler: Scheduler, manifest: Manifest) -> Preview:
+    preview, changes = _weigh(batch, scheduler, manifest)
+    put = [each for action, each in changes if action != "delete"]
     declared = {each.name for each in put if each.kind.model is Project}
-    implied = {each.project for each in put} - {"", *declared, *catalog.shelf("", Project)}
-    put += [Resource(KINDS["Project"], "", name, {}, Project()) for name in sorted(implied)]
-    catalog.change(batch, put, pruned)
+    put += scheduler.catalog.new_projects({each.project for each in put} - declared)
+    scheduler.catalog.change(batch, put, [each for action, each in changes if action == "delete"])
     return preview
 
 
-def _weigh(
-    batch: Batch, catalog: Catalog, manifest: Manifest
-) -> tuple[Preview, list[Resource], list[Resource]]:
+def _weigh(batch: Batch, scheduler: Scheduler, manifest: Manifest) -> _Weighed:
     """Finish checking, and say what to store and what to remove."""
-    pruned = _to_prune(catalog, manifest)
+    catalog = scheduler.catalog
+    pruned = manifest.to_prune(catalog)
     already_found = len(manifest.diagnostics)
     try:
         check_references(catalog, manifest.documents, pruned, manifest.diagnostics)
+        check_providers(catalog, manifest.documents)
         if isinstance(manifest.request, ApplyManifest) and manifest.request.keep_work_dirs:
             _refuse_moves(catalog, manifest.documents)
         warnings = warnings_or_refusal(manifest.diagnostics)
     finally:
         del manifest.diagnostics[already_found:]  # A batch may run this again.
-    changes, put = [], []
+    lines = []
+    changes: list[tuple[hooks.Action, Resource]] = []
     for document in manifest.documents:
         metadata = document.metadata.model_dump(exclude={"name", "project"}, exclude_defaults=True)
         new = Resource(document.kind, document.project, document.name, metadata, document.spec)
-        old = catalog.shelf(new.project, new.kind.model).get(new.name)
-        if old and old.manifest() == new.manifest():
-            changes.append(_change(new, "unchanged"))
-        else:
-            changes.append(_change(new, "updated" if old else "created"))
-            put.append(new)
+        if catalog.holds(new):
+            lines.append(_line(new, "unchanged"))
+            continue
+        exists = new.name in catalog.of_kind(new.project, new.kind)
+        lines.append(_line(new, "updated" if exists else "created"))
+        changes.append(("update" if exists else "create", new))
+    if any(each.kind.model is SecretStore for _, each in changes):
+        scheduler.keyring.material(scheduler.keyring.active())  # Refuse before any hook runs.
     for gone in pruned:
         require_unused(batch.connection, gone)
-        changes.append(_change(gone, "deleted"))
-    return Preview(changes=changes, warnings=warnings), put, pruned
+        lines.append(_line(gone, "deleted"))
+        changes.append(("delete", gone))
+    return _Weighed(Preview(changes=lines, warnings=warnings), changes)
 
 
-def _change(resource: Resource, action: Action) -> ResourceChange:
-    project = resource.project or None
+def _line(resource: Resource, action: Action) -> ResourceChange:
+    spec = resource.spec
     return ResourceChange(
-        kind=resource.kind.name, name=resource.name, project=project, action=action
+        kind=resource.kind.name,
+        name=resource.name,
+        project=resource.project or None,
+        action=action,
+        defines=spec.kind if isinstance(spec, CustomResourceDefinition) else None,
     )
-
-
-def _to_prune(catalog: Catalog, manifest: Manifest) -> list[Resource]:
-    if not manifest.request.prune:
-        return []
-    project = manifest.request.project or DEFAULT_PROJECT
-    named = {(each.kind, each.name) for each in manifest.documents if each.project == project}
-    kinds = {kind for kind, _ in named}
-    stored = catalog.owned_by(project)
-    return [each for each in stored if each.kind in kinds and (each.kind, each.name) not in named]
 
 
 def _refuse_moves(catalog: Catalog, documents: list[Document]) -> None:
@@ -175,23 +158,27 @@ def _refuse_moves(catalog: Catalog, documents: list[Document]) -> None:
             if old and new.work_dir and old.work_dir != new.work_dir:
                 document.report.error(
                     "workspace_moved",
-                    ("spec", _work_dir_field(document)),
+                    ("spec", work_dir_field(document)),
                     f"is {new.work_dir}, but project {document.project} has it at {old.work_dir}",
                     "Give this directory its own --project, or move it with `orchestrator apply`.",
                 )
 
 
-def _name_subject(call: Call, manifest: Manifest) -> None:
-    """One document is audited under its kind; a bundle has no single identity."""
-    documents, subject = manifest.documents, call.subject
-    projects = {each.project or each.name for each in documents}
-    if len(projects) == 1:
-        subject.project = projects.pop()
-    if len(documents) == 1:
+def _admit(call: Call, documents: list[Document]) -> None:
+    """Name the audit record's subject, and ask for the role that these documents need."""
+    subject = call.subject
+    projects = {each.name if each.kind.model is Project else each.project for each in documents}
+    if len(named := projects - {""}) == 1:
+        subject.project = min(named)
+    elif projects == {""}:
+        subject.project = SYSTEM_PROJECT
+    if len(documents) == 1:  # A bundle has no single identity.
         subject.target_type = documents[0].kind.snake_name
         subject.target_id = documents[0].name
         subject.action = f"resource.{subject.target_type}.apply"
-
-
-def _work_dir_field(document: Document) -> str:
-    return "root_path" if "root_path" in document.report.at["spec"] else "work_dir"  # type: ignore[index]
+    for project in projects:
+        call.require_to_write(project)
+    for each in documents:
+        has_commands = isinstance(each.spec, CustomResourceDefinition) and any(each.spec.commands())
+        if has_commands or each.kind.model is StoreBackendProvider:
+            call.require(Access.ADMIN, f"applying the commands of {each.kind.name} {each.name}")

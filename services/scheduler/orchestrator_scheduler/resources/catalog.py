@@ -1,5 +1,6 @@
 """Every stored resource, kept in memory because each step reads agents and policies."""
 
+import json
 import time
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
@@ -9,14 +10,17 @@ from sqlalchemy import Connection, select
 from orchestrator_bus.envelope import pack, unpack
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.resources import Document
-from orchestrator_core.manifests.kinds import API_VERSION, KINDS, Kind, Project
+from orchestrator_core.manifests.custom import CustomResource, CustomResourceDefinition
+from orchestrator_core.manifests.kinds import API_VERSION, KINDS, Kind, Project, all_kinds
 from orchestrator_core.manifests.model import Model
 from orchestrator_core.manifests.policy import RuntimePolicy, combine
+from orchestrator_core.manifests.stores import SecretStore
 from orchestrator_core.projects import SYSTEM_PROJECT
 from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch
 from orchestrator_core.times import format_time
 from orchestrator_scheduler import counters, tables
+from orchestrator_scheduler.secrets.vault import Vault
 
 Spec = TypeVar("Spec", bound=Model)
 
@@ -34,11 +38,12 @@ class Resource:
 
     def manifest(self) -> Document:
         owner = {"project": self.project} if self.project else {}
+        spec = self.spec.concealed() if isinstance(self.spec, SecretStore) else self.spec
         return {
-            "apiVersion": API_VERSION,
+            "apiVersion": spec.api_version if isinstance(spec, CustomResource) else API_VERSION,
             "kind": self.kind.name,
             "metadata": {"name": self.name, **owner, **self.metadata},
-            "spec": self.spec.stored(),
+            "spec": spec.spec if isinstance(spec, CustomResource) else spec.stored(),
         }
 
     def history(self) -> Document:
@@ -50,36 +55,50 @@ class Resource:
 
 
 class Catalog:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, vault: Vault) -> None:
+        self._vault = vault
         self._upsert = database.upsert(tables.resources)
         self._shelves: dict[tuple[str, str], dict[str, Resource]] = {}
         self._policies: dict[str, RuntimePolicy] = {}
         self.version = 0
+        self.kinds = KINDS  # With the custom ones.
 
     def load(self, connection: Connection) -> None:
         self._shelves, self._policies = {}, {}
         self.version = counters.read(connection, "configuration_version")
-        for row in connection.execute(select(tables.resources)):
-            kind = KINDS[row.kind]
-            spec = kind.model.model_validate(unpack(row.spec))
-            stored = {"kind": kind, "metadata": unpack(row.metadata), "spec": spec}
-            self._shelve(Resource(**row._asdict() | stored))
+        rows = connection.execute(select(tables.resources)).all()
+        for is_built_in in (True, False):  # Definitions come before their instances.
+            self._find_kinds()
+            for row in rows:
+                if (row.kind in KINDS) == is_built_in:
+                    kind = self.kinds[row.kind]
+                    spec = kind.model.model_validate(unpack(row.spec))
+                    stored = {"kind": kind, "metadata": unpack(row.metadata), "spec": spec}
+                    self._shelve(Resource(**row._asdict() | stored))
 
     def shelf(self, project: str, model: type[Model]) -> dict[str, Resource]:
-        """A project's resources of one kind, by name."""
-        owner = "" if KINDS[model.__name__].is_global else project
-        return self._shelves.get((owner, model.__name__), {})
+        """A project's resources of one built-in kind, by name."""
+        return self.of_kind(project, KINDS[model.__name__])
+
+    def of_kind(self, project: str, kind: Kind) -> dict[str, Resource]:
+        return self._shelves.get(("" if kind.is_global else project, kind.name), {})
+
+    def instances(self, kind: str) -> list[Resource]:
+        """Of all projects."""
+        shelves = (shelf for (_, name), shelf in self._shelves.items() if name == kind)
+        return [resource for shelf in shelves for resource in shelf.values()]
 
     def specs(self, project: str, model: type[Spec]) -> dict[str, Spec]:
         return {name: cast(Spec, each.spec) for name, each in self.shelf(project, model).items()}
 
     def owned_by(self, project: str) -> list[Resource]:
-        """In the order of an export."""
-        shelves = (self.shelf(project, kind.model) for kind in KINDS.values() if not kind.is_global)
+        """In the order of an export. The empty project owns the global resources."""
+        kinds = (kind for kind in self.kinds.values() if kind.is_global == (not project))
+        shelves = (self.of_kind(project, kind) for kind in kinds)
         return [shelf[name] for shelf in shelves for name in sorted(shelf)]
 
     def get(self, project: str, kind: Kind, name: str) -> Resource:
-        if found := self.shelf(project, kind.model).get(name):
+        if found := self.of_kind(project, kind).get(name):
             return found
         self.require_project(project)
         where = "" if kind.is_global else f" (project: {project})"
@@ -98,6 +117,34 @@ class Catalog:
                 "List them with: orchestrator get projects",
             )
 
+    def new_projects(self, names: set[str]) -> list[Resource]:
+        """The Projects to store so that all of these exist."""
+        missing = sorted(names - {""} - self.shelf("", Project).keys())
+        return [Resource(KINDS["Project"], "", name, {}, Project()) for name in missing]
+
+    def secrets(self, project: str, store: str) -> dict[str, str]:
+        """A SecretStore's values. Its spec has only their names."""
+        self.get(project, KINDS["SecretStore"], store)
+        return self._vault.read(project, store).copy()
+
+    def secret_values(self, project: str) -> tuple[str, ...]:
+        """Every value of the project's SecretStores that can be read. It never raises."""
+        return self._vault.values(project)
+
+    def holds(self, new: Resource) -> bool:
+        """Whether storing it would change nothing."""
+        old = self.of_kind(new.project, new.kind).get(new.name)
+        # As JSON, because to Python `1` and `true` are equal.
+        if not old or len({json.dumps(e.manifest(), sort_keys=True) for e in (old, new)}) > 1:
+            return False
+        try:
+            spec = new.spec
+            return not isinstance(spec, SecretStore) or spec.data == self.secrets(
+                new.project, new.name
+            )
+        except OrchestratorError:
+            return False  # Applying it again is how a store that lost its key is restored.
+
     def policies(self, project: str) -> list[Resource]:
         """The weakest first: `_system`'s, then the project's in the order they were applied."""
         shelves = (self.shelf(owner, RuntimePolicy) for owner in (SYSTEM_PROJECT, project))
@@ -114,8 +161,16 @@ class Catalog:
         return self._policies[project]
 
     def change(self, batch: Batch, put: list[Resource], remove: list[Resource]) -> None:
+        """A SecretStore in `put` has its values. They go to the vault, and nowhere else."""
         if not put and not remove:
             return
+        sealed = [
+            self._vault.seal(each.project, each.name, each.spec.data)
+            for each in put
+            if isinstance(each.spec, SecretStore)
+        ]
+        emptied = [(each.project, each.name) for each in remove if each.kind.model is SecretStore]
+        self._vault.change(batch, sealed, emptied)
         batch.write(self._upsert, [self._row(resource) for resource in put])
         table = tables.resources
         for gone in remove:
@@ -123,11 +178,14 @@ class Catalog:
             batch.connection.execute(table.delete().filter_by(**key))
             del self._shelves[gone.project, gone.kind.name][gone.name]
         self._policies = {}
+        self._find_kinds()
         self.version += 1
         counters.write(batch.connection, "configuration_version", self.version)
 
     def _row(self, new: Resource) -> dict[str, Any]:
-        old, now = self.shelf(new.project, new.kind.model).get(new.name), time.time()
+        if isinstance(new.spec, SecretStore):
+            new = replace(new, spec=new.spec.concealed())
+        old, now = self.of_kind(new.project, new.kind).get(new.name), time.time()
         history: dict[str, Any] = {
             "generation": old.generation + 1 if old else 1,
             "created_at": old.created_at if old else now,
@@ -136,6 +194,9 @@ class Catalog:
         self._shelve(replace(new, **history))
         key = {"project": new.project, "kind": new.kind.name, "name": new.name}
         return {**key, "metadata": pack(new.metadata), "spec": pack(new.spec.stored()), **history}
+
+    def _find_kinds(self) -> None:
+        self.kinds = all_kinds(self.specs("", CustomResourceDefinition).values())
 
     def _shelve(self, resource: Resource) -> None:
         shelf = self._shelves.setdefault((resource.project, resource.kind.name), {})

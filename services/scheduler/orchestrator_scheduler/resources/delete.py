@@ -2,18 +2,22 @@
 
 from sqlalchemy import Connection, select
 
-from orchestrator_bus.access import Access
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.resources import Deleted, DeleteResource, PreviewDelete, Removal
+from orchestrator_core.manifests.custom import CustomResourceDefinition
 from orchestrator_core.manifests.kinds import Project
 from orchestrator_core.projects import DEFAULT_PROJECT, SYSTEM_PROJECT
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler.resources.catalog import Catalog, Resource
+from orchestrator_scheduler.resources.hooks import run_hooks
+from orchestrator_scheduler.resources.manifest import stored_definitions
+from orchestrator_scheduler.resources.providers import stores_broken_by_deleting
 from orchestrator_scheduler.resources.queries import split_reference
 from orchestrator_scheduler.resources.references import broken_by_deleting
 from orchestrator_scheduler.scheduler import Scheduler
+from orchestrator_scheduler.stores import local, removal
 from orchestrator_scheduler.tables import tasks
 from orchestrator_scheduler.tasks.control import remove_task
 
@@ -26,7 +30,7 @@ class Deletion:
     def __init__(
         self, connection: Connection, catalog: Catalog, request: DeleteResource | PreviewDelete
     ) -> None:
-        kind, name = split_reference(request.resource)
+        kind, name = split_reference(catalog, request.resource)
         if kind.model is Project and name in (DEFAULT_PROJECT, SYSTEM_PROJECT):
             raise OrchestratorError(
                 Code.INVALID_ARGUMENT,
@@ -35,7 +39,9 @@ class Deletion:
             )
         self.resource = catalog.get(request.project or DEFAULT_PROJECT, kind, name)
         require_unused(connection, self.resource)
+        _require_no_instances(catalog, self.resource)
         self.warnings = broken_by_deleting(catalog, self.resource)
+        self.warnings += stores_broken_by_deleting(catalog, self.resource)
         self.owned: list[Resource] = []
         self.task_ids: list[str] = []
         if kind.model is Project:
@@ -47,7 +53,7 @@ class Deletion:
         line = f"{resource.kind.name.lower()}/{resource.name} {verb}"
         if resource.project:
             line += f" (project: {resource.project})"
-        else:
+        elif resource.kind.model is Project:
             line += f" with {len(self.owned)} resource(s) and {len(self.task_ids)} task(s)"
         return Removal(message=line, warnings=self.warnings)
 
@@ -62,22 +68,56 @@ async def preview(scheduler: Scheduler, call: Call, request: PreviewDelete) -> R
 
 @handles(DeleteResource)
 async def delete(scheduler: Scheduler, call: Call, request: DeleteResource) -> Deleted:
-    kind, name = split_reference(request.resource)
-    subject = call.subject
-    subject.action = f"resource.{kind.snake_name}.delete"
+    catalog, subject = scheduler.catalog, call.subject
+    kind, name = await scheduler.look(lambda _: split_reference(catalog, request.resource))
+    is_project = kind.model is Project
+    if not kind.is_custom:
+        subject.action = f"resource.{kind.snake_name}.delete"
     subject.target_type, subject.target_id = kind.snake_name, name
-    subject.project = name if kind.model is Project else subject.project
-    if subject.project == SYSTEM_PROJECT:
-        call.require(Access.ADMIN, f"writing to project {SYSTEM_PROJECT}")
+    if is_project or not kind.is_global:
+        subject.project = name if is_project else subject.project
+        call.require_to_write(subject.project)
+    else:
+        subject.project = SYSTEM_PROJECT
+
+    def weigh(batch: Batch) -> Deletion:
+        return Deletion(batch.connection, catalog, request)
 
     def change(batch: Batch) -> Deleted:
-        deletion = Deletion(batch.connection, scheduler.catalog, request)
+        deletion = weigh(batch)
         for task_id in deletion.task_ids:
             remove_task(scheduler, batch, task_id)
-        scheduler.catalog.change(batch, [], [*deletion.owned, deletion.resource])
+        if is_project:
+            local.remove_project(batch, name)
+        catalog.change(batch, [], [*deletion.owned, deletion.resource])
         return Deleted(**deletion.describe("deleted"), request_id=call.request_id)
 
-    return await scheduler.commit(call, change)
+    if not (kind.is_custom or is_project):
+        return await scheduler.commit(call, change)
+    async with scheduler.custom_lock:
+        found = await scheduler.look(weigh)
+        definitions, going = await stored_definitions(scheduler), [*found.owned, found.resource]
+        await run_hooks(scheduler, call, definitions, [("delete", each) for each in going])
+        if is_project:
+            await removal.clear_outside(scheduler, call, name)
+        reply = await scheduler.commit(call, change)
+    if is_project:
+        await removal.remove_directory(scheduler, name)
+    return reply
+
+
+def _require_no_instances(catalog: Catalog, resource: Resource) -> None:
+    definition = resource.spec
+    if isinstance(definition, CustomResourceDefinition) and (
+        instances := catalog.instances(definition.kind)
+    ):
+        first = instances[0]
+        scope = f" --project {first.project}" if first.project else ""
+        raise OrchestratorError(
+            Code.RESOURCE_IN_USE,
+            f"crd/{resource.name} still has {len(instances)} {definition.kind} resource(s)",
+            f"Delete them first: orchestrator delete {definition.kind.lower()}/{first.name}{scope}",
+        )
 
 
 def require_unused(connection: Connection, resource: Resource) -> None:

@@ -122,6 +122,59 @@ def upgrade() -> None:
         sa.UniqueConstraint("as_spelled"),
     )
     op.create_table(
+        "scheduler_outbox_reservations",
+        sa.Column("attempt", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("record", sa.LargeBinary(), nullable=True),
+        sa.PrimaryKeyConstraint("attempt"),
+    )
+    op.create_table(
+        "sealed_stores",
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("store", sa.Text(), nullable=False),
+        sa.Column("key_id", sa.Text(), nullable=False),
+        sa.Column("ciphertext", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("project", "store"),
+    )
+    op.create_table(
+        "secret_key_events",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("key_id", sa.Text(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "secret_keys",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("rotated_out_at", sa.Double(), nullable=True),
+        sa.Column("retired_at", sa.Double(), nullable=True),
+        sa.Column("revoked_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "store_entries",
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("store", sa.Text(), nullable=False),
+        sa.Column("key", sa.LargeBinary(), nullable=False),
+        sa.Column("task_id", sa.Text(), nullable=True),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("value", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("project", "store", "key"),
+    )
+    op.create_index(
+        "store_entries_by_age",
+        "store_entries",
+        ["project", "store", "updated_at", "key"],
+        unique=False,
+    )
+    op.create_table(
         "tasks",
         sa.Column("number", SERIAL, nullable=False),
         sa.Column("id", ID, nullable=False),

@@ -1,0 +1,1 @@
+"""Checking data against users' JSON Schemas and CEL rules."""

@@ -1,0 +1,1 @@
+"""SecretStores at rest, and the keys that encrypt them."""
