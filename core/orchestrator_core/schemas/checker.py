@@ -17,7 +17,7 @@ from orchestrator_core.schemas.problem import Problem
 
 _MOST_PROCESSES = 4
 _BASE_SECS = 3  # Of processor time, so that a busy machine gives the same verdict.
-_SECS_PER_MIB = 5
+_SECS_PER_MIB = 10
 
 Process = subprocess.Popen[bytes]
 
