@@ -6,12 +6,14 @@ import time
 import msgpack
 import pytest
 import zmq
+from pydantic import TypeAdapter
 
 from orchestrator_bus import Code, OrchestratorError, envelope, operations, sockets
 from orchestrator_bus.access import ROLES, Access
 from orchestrator_bus.operations.broker import ListServices, Register
 from orchestrator_bus.operations.resources import ApplyManifest
 from orchestrator_bus.operations.tasks import ListTasks
+from support.examples import example
 from support.install import resource
 
 
@@ -133,16 +135,22 @@ def test_roles_follow_the_policy_file_without_a_restart(install):
     assert install.client.call(ListServices())
 
 
+@pytest.mark.parametrize("name", sorted(operations.load_all()))
+def test_a_valid_request_can_be_made_from_any_declaration(name):
+    operation = operations.load_all()[name]
+    sent = envelope.unpack(envelope.pack(example(operation)))
+
+    assert isinstance(TypeAdapter(operation).validate_python(sent), operation)
+
+
 def test_a_read_only_caller_is_denied_every_mutation_and_each_denial_is_recorded(install):
     install.start("--uds-max-role=read-only")
-    examples = {"task": "a", "manifest": b"", "resource": "agent/a", "enabled": True}
     mutations = [each for each in operations.load_all().values() if each.declaration.target]
 
     for operation in mutations:
-        assert operation.declaration.access == Access.OPERATOR
-        request = operation(**{k: v for k, v in examples.items() if k in operation.__annotations__})
+        assert operation.declaration.access in (Access.OPERATOR, Access.ADMIN)
         with pytest.raises(OrchestratorError) as denied:
-            install.client.call(request)
+            install.client.call(example(operation))
         assert denied.value.code == Code.AUTHORIZATION_DENIED
         record = install.json("audit", "get", denied.value.request_id)
         assert (record["status"], record["action"]) == ("denied", operation.declaration.name)

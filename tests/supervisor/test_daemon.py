@@ -28,7 +28,9 @@ def test_it_starts_in_the_background_is_ready_on_return_and_stops_whole(install)
     ]
     assert {psutil.Process(each["pid"]).ppid() for each in services} == {pid}
     assert install.json("daemon", "status") == {"running": True, "pid": pid}
-    assert "workers=ready (2/2 started)" in install.ok("daemon", "status", "--wait-ready")
+    readiness = install.ok("daemon", "status", "--wait-ready")
+    assert "workers=ready (2/2 started)" in readiness
+    assert "keyring=ready (active key primary)" in readiness
     assert f"already running (pid {pid})" in install.run("orchestratord").stderr
 
     install.ok("daemon", "stop")
