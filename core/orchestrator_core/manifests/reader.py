@@ -4,6 +4,7 @@ PyYAML only parses here. Its own loader follows YAML 1.1, where `on` and `no` ar
 accepts repeated keys and expands aliases without limit.
 """
 
+import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any
 import yaml
 
 from orchestrator_bus.operations.resources import MAX_MANIFEST_BYTES
+from orchestrator_core.manifests import pasted
 
 MAX_DEPTH = 64
 MAX_NODES = 1_000_000
@@ -24,7 +26,7 @@ _WORDS = {
     **dict.fromkeys(("false", "False", "FALSE"), False),
 }
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}|0o[0-7]{1,20}|0x[0-9a-fA-F]{1,15}")
-_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]++|[0-9]++(\.[0-9]*+)?)([eE][-+]?[0-9]++)?")
 
 
 class ParseError(Exception):
@@ -65,10 +67,11 @@ def read_documents(data: bytes) -> list[tuple[Any, int]]:
     if len(data) > MAX_MANIFEST_BYTES:
         limit = f"the manifest is larger than {MAX_MANIFEST_BYTES >> 20} MiB"
         raise ParseError(limit, None, "Split it into several files.")
+    reader = _Reader(yaml.parse(data, Loader=yaml.CSafeLoader))
     try:
-        found = list(_Reader(yaml.parse(data, Loader=yaml.CSafeLoader)).documents())
+        found = list(reader.documents())
     except yaml.MarkedYAMLError as error:
-        raise _explain(error, data) from None
+        raise _explain(error, data, reader.last_line) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         problem = f"this is not UTF-8 or UTF-16 text ({error.reason})"
@@ -83,11 +86,18 @@ class _Reader:
         self._events = events
         self._anchors: dict[str, _Node] = {}
         self._nodes = 0
+        self._last_event: Any = None
+
+    @property
+    def last_line(self) -> int:
+        return _line(self._last_event) if self._last_event else 0
 
     def documents(self) -> Iterator[tuple[Any, int]]:
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
                 value = self._node(event, ()).value
+                if isinstance(value, str) and _is_plain(event):
+                    _refuse(pasted.in_value(value, _line(event), (), begins_line=True))
                 if isinstance(value, Seq):
                     yield from ((each, value.lines[i]) for i, each in enumerate(value))
                 elif value is not None:
@@ -128,6 +138,8 @@ class _Reader:
             if key is None:
                 remedy = "Quote a value that begins with `{` or `[`."
                 raise ParseError("a key must be plain text", line, remedy)
+            if not key.isascii() and _is_plain(event):
+                _refuse(pasted.in_key(key, line))
             if key in mapping:
                 problem = f"the key '{key}' is already set on line {mapping.lines[key]}"
                 raise ParseError(problem, line, "Remove one, or put `---` between two resources.")
@@ -138,7 +150,10 @@ class _Reader:
 
     def _entry(self, parent: _Node, key: str | int, line: int, event: Any) -> Any:
         place: Located = parent.value
-        child = self._node(event, (*place.path, key))
+        child = self._node(event, path := (*place.path, key))
+        if child.text and not child.text.isascii() and _is_plain(event):
+            at = _line(event)
+            _refuse(pasted.in_value(child.text, at, path, begins_line=at > line))
         parent.size += child.size
         parent.depth = max(parent.depth, child.depth + 1)
         place.lines[key] = line
@@ -148,6 +163,7 @@ class _Reader:
 
     def _count(self, event: Any, nodes: int, depth: int) -> None:
         self._nodes += nodes
+        self._last_event = event
         if self._nodes > MAX_NODES:
             problem = f"the manifest has more than {MAX_NODES:,} nodes once aliases are expanded"
             raise ParseError(problem, _line(event), "Use fewer aliases, or split the file.")
@@ -181,11 +197,24 @@ def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
-def _explain(error: yaml.MarkedYAMLError, data: bytes) -> ParseError:
+def _is_plain(event: Any) -> bool:
+    return isinstance(event, yaml.ScalarEvent) and not event.style
+
+
+def _refuse(damage: pasted.Damage | None) -> None:
+    if damage:
+        raise ParseError(*damage)
+
+
+def _explain(error: yaml.MarkedYAMLError, data: bytes, last_read: int) -> ParseError:
     line = error.problem_mark.line + 1 if error.problem_mark else None
-    lines = data.replace(b"\0", b"").split(b"\n")  # Without NULs, UTF-16 shows its tabs too.
-    if line and line <= len(lines) and re.match(rb" *\t", lines[line - 1]):
-        return ParseError("this line is indented with a tab", line, "Indent with spaces.")
+    suspects = [line] if line else []
+    if isinstance(error, yaml.scanner.ScannerError) and error.context_mark:
+        suspects.append(error.context_mark.line + 1)  # Where the word that failed began.
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    lines = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace").splitlines()
+    if damage := pasted.behind_error(lines, suspects, last_read):
+        return ParseError(*damage)
     message = str(error.problem)
     if error.context and error.context_mark:
         message += f" {error.context} that begins on line {error.context_mark.line + 1}"
