@@ -1,6 +1,7 @@
 """The role of callers on the local socket."""
 
 import os
+import shutil
 from pathlib import Path
 
 import structlog
@@ -34,9 +35,22 @@ class LocalRole:
             return Access.READ_ONLY
         return self._role
 
-    def set(self, role: Access) -> None:
+    def set(self, role: Access) -> Path | None:
+        """Keep the other keys. A file whose keys cannot be read is copied to the path returned."""
         self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            policy = yaml.safe_load(self.file.read_bytes()) or {}
+        except FileNotFoundError:
+            policy = {}
+        except yaml.YAMLError:
+            policy = None
+        aside = None
+        if not isinstance(policy, dict):
+            policy, aside = {}, self.file.with_suffix(".invalid")
+            shutil.copy(self.file, aside)
+        policy["max_role"] = str(role)
         draft = self.file.with_suffix(f".{os.getpid()}")
         draft.touch(mode=0o600)
-        draft.write_text(f"max_role: {role}\n")
+        draft.write_text(yaml.safe_dump(policy, sort_keys=False, allow_unicode=True), "utf-8")
         draft.replace(self.file)
+        return aside
