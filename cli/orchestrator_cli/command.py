@@ -11,7 +11,7 @@ from orchestrator_bus import Client
 from orchestrator_bus.client import AnyPage
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operation import Operation, Reply
-from orchestrator_cli import on_demand, output
+from orchestrator_cli import on_demand, output, task_ids
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,7 +30,7 @@ def setting(name: str) -> Any:
     return click.get_current_context().meta.get(name)
 
 
-_GLOBAL = [
+GLOBAL_OPTIONS = [
     _shared("-v", "--verbose", is_flag=True, help="Show more."),
     _shared("--control-plane-config", metavar="PATH", help="A remote daemon's client settings."),
 ]
@@ -45,7 +45,8 @@ _MUTATION = [
 class Command(click.Command):
     def __init__(self, *args: Any, mutates: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.params += _MUTATION + _GLOBAL if mutates else _GLOBAL
+        self.params += _MUTATION + GLOBAL_OPTIONS if mutates else GLOBAL_OPTIONS
+        task_ids.offer(self.params)
 
 
 class Group(click.Group):
@@ -54,7 +55,7 @@ class Group(click.Group):
     def __init__(self, *args: Any, aliases: Mapping[str, str] = {}, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.aliases = aliases
-        self.params += _GLOBAL
+        self.params += GLOBAL_OPTIONS
 
     def find(self, name: str) -> click.Command | None:
         return self.commands.get(name)
@@ -116,6 +117,12 @@ def call(request: Operation[Reply]) -> Reply:
         took = 1000 * (time.monotonic() - started)
         output.note(f"{request.declaration.name} at {client.address.socket}: {took:.0f} ms")
     return reply
+
+
+def call_patiently(request: Operation[Reply]) -> Reply:
+    """For work that takes as long as there is data."""
+    connect().timeout = 86_400
+    return call(request)
 
 
 def collect(request: Operation[AnyPage], key: str, limit: int | None = None) -> list[Any]:

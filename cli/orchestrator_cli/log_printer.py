@@ -47,6 +47,9 @@ class LogPrinter:
 
     def add(self, entry: LogEntry) -> None:
         """Write an entry. An unfinished line waits if its end may be coming among other lines."""
+        if not entry["run_id"]:  # The daemon's own word, such as that the log has expired.
+            self.say(entry["data"].decode().rstrip())
+            return
         source = (entry["run_id"], entry["stream"])
         may_wait = source[0] in self._contending or entry["id"] != self._last_entries[source]
         if earlier := self._held.pop(source, None):

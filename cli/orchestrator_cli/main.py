@@ -17,11 +17,15 @@ INTERRUPTED = 130
 COMMANDS = {
     "apply": "manifests",
     "audit": "audit",
+    "completion": "completion",
     "daemon": "daemon",
+    "db": "db",
+    "debug": "debug",
     "delete": "resources",
     "describe": "resources",
     "event": "event",
     "get": "resources",
+    "guide": "guide",
     "init": "daemon",
     "manifest": "manifests",
     "run": "run",
@@ -31,10 +35,12 @@ COMMANDS = {
 }
 ALIASES = {
     "ap": "apply",
+    "dbg": "debug",
     "rm": "delete",
     "desc": "describe",
     "ev": "event",
     "g": "get",
+    "gd": "guide",
     "t": "task",
 }
 

@@ -18,6 +18,12 @@ class Settings:
     drain_secs: float
     lease_secs: float
     stall_timeout_mins: float
+    event_retention_days: int  # 0 keeps them for ever, as for logs and tasks.
+    log_retention_days: int
+    task_retention_days: int
+    event_cleanup_interval_secs: int
+    event_archive_enabled: bool
+    event_archive_dir: Path
     log_level: str
     log_format: str
     on_demand: bool = False

@@ -1,6 +1,7 @@
 """A service's database: one connection that writes, and a pool that reads snapshots."""
 
 import asyncio
+import re
 import sqlite3
 import time
 import zlib
@@ -49,9 +50,11 @@ _LOCK_PATIENCE_SECS = 2
 class Database:
     def __init__(self, url: URL, service: str, migrations: Path) -> None:
         self.service = service
+        self.version_table = _version_table(service)
         self._migrations = migrations
         self._readers = ThreadPoolExecutor(4)  # Apart from the threads that steps wait for.
         self.is_sqlite = url.get_backend_name() == "sqlite"
+        self.location = str(url.database) if self.is_sqlite else _masked(url)
         if self.is_sqlite:
             self.engine = create_engine(url, connect_args={"timeout": 30})
             event.listen(self.engine, "connect", _configure_sqlite)
@@ -92,10 +95,15 @@ class Database:
     def migration_counts(self, connection: Connection) -> tuple[int, int]:
         """How many migrations are applied, and how many this version has."""
         scripts = ScriptDirectory(self._migrations)
-        options = {"version_table": _version_table(self.service)}
+        options = {"version_table": self.version_table}
         current = MigrationContext.configure(connection, opts=options).get_current_revision()
         applied = list(scripts.iterate_revisions(current, "base")) if current else []
         return len(applied), len(list(scripts.walk_revisions()))
+
+    def migration_names(self) -> list[str]:
+        """The oldest first."""
+        scripts = ScriptDirectory(self._migrations).walk_revisions()
+        return [Path(script.path).stem for script in scripts][::-1]
 
     def connect_writer(self) -> Connection:
         """The one connection that may write. For SQLite, the service's file lock sees to that."""
@@ -196,6 +204,15 @@ def _postgres(text: str | None) -> URL | None:
     )
 
 
+def _masked(url: URL) -> str:
+    hidden = {name: "***" for name in url.query if re.search("password|secret|scram", name)}
+    shown = url.set(drivername="postgresql").update_query_dict(hidden)
+    return shown.render_as_string(hide_password=True).replace("%2A%2A%2A", "***")
+
+
 def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    # It lets `db vacuum` work in slices. Only a new file can take it, and setting it is a write.
+    if connection.execute("PRAGMA page_count").fetchone() == (0,):
+        connection.execute("PRAGMA auto_vacuum=INCREMENTAL")
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA synchronous=FULL")

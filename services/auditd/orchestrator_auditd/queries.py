@@ -4,8 +4,8 @@ import json
 
 from sqlalchemy import Connection, select
 
+from orchestrator_auditd.auditd import Auditd
 from orchestrator_auditd.chain import verify
-from orchestrator_auditd.copier import Copier
 from orchestrator_auditd.tables import chain
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.audit import (
@@ -23,7 +23,7 @@ from orchestrator_core.times import format_time, parse_time
 
 
 @handles(ListAudit)
-async def list_records(copier: Copier, call: Call, request: ListAudit) -> AuditPage:
+async def list_records(auditd: Auditd, call: Call, request: ListAudit) -> AuditPage:
     query = select(chain).filter_by(project_id=request.project)
     for name in ("actor", "target_type", "target_id", "action", "status"):
         if value := getattr(request, name):
@@ -32,23 +32,23 @@ async def list_records(copier: Copier, call: Call, request: ListAudit) -> AuditP
         query = query.where(chain.c.created_at >= format_time(parse_time(request.since)))
     if request.until:
         query = query.where(chain.c.created_at < format_time(parse_time(request.until)))
-    behind = await copier.catch_up()
+    behind = await auditd.copier.catch_up()
 
     def read(connection: Connection) -> AuditPage:
         rows, page = read_page(connection, query, chain.c.sequence, request, newest_first=True)
         return AuditPage(records=[json.loads(row.record) for row in rows], behind=behind, **page)
 
-    return await copier.database.read(read)
+    return await auditd.database.read(read)
 
 
 @handles(GetAudit)
-async def get_record(copier: Copier, call: Call, request: GetAudit) -> AuditRecord:
+async def get_record(auditd: Auditd, call: Call, request: GetAudit) -> AuditRecord:
     query = select(chain.c.record).filter_by(request_id=request.request_id)
     if request.project:
         query = query.filter_by(project_id=request.project)
     newest = query.order_by(chain.c.sequence.desc()).limit(1)
-    behind = await copier.catch_up()
-    if text := await copier.database.read(lambda connection: connection.scalar(newest)):
+    behind = await auditd.copier.catch_up()
+    if text := await auditd.database.read(lambda connection: connection.scalar(newest)):
         record: AuditRecord = json.loads(text)
         return record
     remedy = "Only mutations are recorded. Leave out --project to search every project."
@@ -58,6 +58,6 @@ async def get_record(copier: Copier, call: Call, request: GetAudit) -> AuditReco
 
 
 @handles(VerifyAudit)
-async def verify_chain(copier: Copier, call: Call, request: VerifyAudit) -> Verdict:
-    await copier.catch_up()
-    return await copier.database.read(verify)
+async def verify_chain(auditd: Auditd, call: Call, request: VerifyAudit) -> Verdict:
+    await auditd.copier.catch_up()
+    return await auditd.database.read(verify)

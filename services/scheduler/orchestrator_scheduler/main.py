@@ -9,6 +9,7 @@ from orchestrator_core.settings import Settings
 from orchestrator_core.storage.database import Database
 from orchestrator_scheduler import daemon
 from orchestrator_scheduler.scheduler import Scheduler
+from orchestrator_scheduler.upkeep import sweep
 from orchestrator_scheduler.workers import leases
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -23,7 +24,14 @@ async def serve(settings: Settings, stop: asyncio.Event) -> None:
     await scheduler.look(lambda _: None)  # Load before serving.
     Service("scheduler", link, scheduler, scheduler.outbox).open(scheduler.fleet.note_presence)
     in_background(leases.keep(scheduler))
+    swept = asyncio.Event()
+    in_background(sweep.keep(scheduler, swept))
     if settings.on_demand:
-        in_background(daemon.stop_when_idle(scheduler, stop))
+        in_background(_stop_when_done(scheduler, swept, stop))
     await stop.wait()
     link.close()
+
+
+async def _stop_when_done(scheduler: Scheduler, swept: asyncio.Event, stop: asyncio.Event) -> None:
+    await swept.wait()  # Or a sweep that takes longer than the user's commands would never end.
+    await daemon.stop_when_idle(scheduler, stop)

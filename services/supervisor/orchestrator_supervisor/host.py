@@ -15,7 +15,7 @@ import uvloop
 from orchestrator_bus import locks
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_core.settings import Settings
-from orchestrator_supervisor import logs
+from orchestrator_supervisor import logs, retention
 
 Serve = Callable[[Settings, asyncio.Event], Awaitable[None]]
 
@@ -45,6 +45,8 @@ def run(service: str, settings: Settings, lifeline: int | None = None) -> None:
             f"{settings.instance} is already running on {settings.data_dir.path}",
             "Give this worker another --name." if service == "worker" else "Stop that one first.",
         )
+    if service == "scheduler" and not settings.on_demand:
+        retention.remember(settings)
     serve = load(service)
     gc.set_threshold(50_000)  # With the default, loading a large task is mostly collections.
     uvloop.run(_serve(serve, settings, lifeline))

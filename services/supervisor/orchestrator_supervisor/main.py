@@ -13,12 +13,14 @@ from orchestrator_bus.access import parse_role
 from orchestrator_bus.data_dir import DATA_DIR_VARIABLE, DataDir
 from orchestrator_bus.errors import OrchestratorError
 from orchestrator_bus.local_role import LocalRole
+from orchestrator_bus.operations.upkeep import MOST_DAYS
 from orchestrator_bus.version import VERSION
 from orchestrator_core.manifests.model import NAME, NAME_RULE
 from orchestrator_core.settings import Settings
-from orchestrator_supervisor import daemon, host
+from orchestrator_supervisor import daemon, host, retention
 
 _ROLE = click.Choice(["read-only", "read_only", "operator", "admin"])
+_DAYS = click.IntRange(0, MOST_DAYS)
 _DIRECTORY = click.Path(file_okay=False, path_type=Path)
 
 
@@ -71,6 +73,28 @@ _SETTINGS = [
         help="How long a silent worker's runs are waited for; 0 is for ever.",
     ),
     _option(
+        "--event-retention-days",
+        type=_DAYS,
+        default=30,
+        help="How long a task's events are kept after it ends; 0 is for ever.",
+    ),
+    _option("--log-retention-days", type=_DAYS, default=30, help="Likewise for its output."),
+    _option("--task-retention-days", type=_DAYS, default=0, help="Likewise for the whole task."),
+    _option(
+        "--event-cleanup-interval-secs",
+        type=click.IntRange(1, 365 * 86_400),
+        default=3600,
+        help="The time between two sweeps for all three.",
+    ),
+    _option(
+        "--event-archive-enabled", is_flag=True, help="Write events to JSONL before they expire."
+    ),
+    _option(
+        "--event-archive-dir",
+        type=_DIRECTORY,
+        help="Where to, by default archive/events/ in the data directory.",
+    ),
+    _option(
         "--log-level",
         type=click.Choice(["debug", "info", "warning", "error"]),
         default="info",
@@ -109,6 +133,10 @@ def main(context: click.Context, /, foreground: bool, on_demand: bool, **_: Any)
     """Start and supervise every service of Agent Orchestrator, or run one of them alone."""
     if context.invoked_subcommand is None:
         settings = replace(_settings(context), on_demand=on_demand)
+        if on_demand:
+            source = context.get_parameter_source
+            unset = [name for name in context.params if source(name) is ParameterSource.DEFAULT]
+            settings = retention.recall(settings, unset)
         sys.exit(daemon.start(settings, foreground=foreground))
 
 
@@ -145,14 +173,16 @@ def control_plane() -> None:
 
 
 @control_plane.command(
-    "set-local-role", params=[each for each in _SETTINGS if str(each.name).endswith("_dir")]
+    "set-local-role",
+    params=[each for each in _SETTINGS if each.name in ("data_dir", "control_plane_dir")],
 )
 @click.argument("role", type=_ROLE)
 @click.pass_context
 def set_local_role(context: click.Context, /, role: str, **_: Any) -> None:
     """Set the role of callers on the local socket. It takes effect at once."""
     local_role = LocalRole(_settings(context).control_plane_dir)
-    local_role.set(parse_role(role))
+    if aside := local_role.set(parse_role(role)):
+        click.echo(f"The earlier file was not a YAML mapping, and is kept as {aside}", err=True)
     click.echo(f"Local callers now hold the role {parse_role(role)} ({local_role.file})")
 
 
@@ -165,6 +195,8 @@ def _settings(context: click.Context) -> Settings:
     data_dir = DataDir(given["data_dir"])
     data_dir.create()
     given["control_plane_dir"] = (given["control_plane_dir"] or data_dir.control_plane).absolute()
+    archive = given["event_archive_dir"] or data_dir.path / "archive" / "events"
+    given["event_archive_dir"] = archive.expanduser().absolute()
     given["uds_max_role"] = parse_role(given["uds_max_role"])
     given["data_dir"] = data_dir
     return Settings(**given)

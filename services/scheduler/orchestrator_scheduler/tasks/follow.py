@@ -1,5 +1,6 @@
 """A task's output and events as one stream, read by cursor."""
 
+import math
 import time
 from collections.abc import Sequence
 from itertools import islice
@@ -12,12 +13,14 @@ from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.notices import arrives
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.database import Record
+from orchestrator_core.times import format_time
 from orchestrator_scheduler.engine.state import Task, run_id
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.tables import events, logs
 from orchestrator_scheduler.tasks import views
 from orchestrator_scheduler.tasks.log_files import LogFiles
 from orchestrator_scheduler.tasks.lookup import find_task
+from orchestrator_scheduler.upkeep.purges import hidden_up_to
 
 _PAGE_ROWS = 1000
 _PAGE_BYTES = 4 * 2**20
@@ -82,12 +85,14 @@ def _read(
 ) -> tuple[FollowPage, bool]:
     task = find_task(connection, call, task_id)
     cursor, skip = request.cursor, 0
+    expired = hidden_up_to(connection, task, "logs")
     if request.tail is not None and not cursor:
-        cursor, skip = _tail_start(connection, files, task_id, request.tail)
-    place = {"task": task_id, "cursor": cursor}
+        cursor, skip = _tail_start(connection, files, task_id, request.tail, expired)
+    place = {"task": task_id, "cursor": max(cursor, hidden_up_to(connection, task, "events"))}
     event_rows = (
         connection.execute(_EVENTS[request.events], place).all() if request.events != "none" else []
     )
+    place["cursor"] = max(cursor, expired)
     log_rows = connection.execute(_LOGS, place).all() if request.logs else []
     # Where one list was cut, the other must stop too, or the cursor would pass unread rows.
     cuts = [rows[-1].id for rows in (event_rows, log_rows) if len(rows) == _PAGE_ROWS]
@@ -97,6 +102,11 @@ def _read(
     entries = [_log_entry(files, row) for row in log_rows if row.id <= end]
     if skip:
         entries[0]["data"] = entries[0]["data"][skip:]
+    if request.logs and task.logs_expired_at:
+        # A later page is told too, if the output expired while it was being read.
+        is_all_gone = (task.ended_at or math.inf) <= task.logs_expired_at and not cuts
+        if not request.cursor or is_all_gone:
+            entries.insert(0, _expiry_notice(task.logs_expired_at))
     has_ended = task.at_rest and task.status != "created"
     page = FollowPage(
         task=views.summary(task, has_workers=has_workers),
@@ -129,11 +139,18 @@ def _log_entry(files: LogFiles, row: Record) -> LogEntry:
     )
 
 
+def _expiry_notice(at: float) -> LogEntry:
+    """An entry that belongs to no run."""
+    data = f"[the log has expired: output up to {format_time(at)} was removed]\n".encode()
+    return LogEntry(id=0, run_id="", step="", item=None, stream="stderr", time=at, data=data)
+
+
 def _tail_start(
-    connection: Connection, files: LogFiles, task_id: str, lines: int
+    connection: Connection, files: LogFiles, task_id: str, lines: int, expired: int
 ) -> tuple[int, int]:
     """The cursor from which the last `lines` lines follow, and the bytes to skip after it."""
-    newest_first = select(logs).filter_by(task_id=task_id).order_by(logs.c.id.desc())
+    kept = select(logs).where(logs.c.task_id == task_id, logs.c.id > expired)
+    newest_first = kept.order_by(logs.c.id.desc())
     following = None
     with connection.execute(newest_first.execution_options(yield_per=200)) as rows:
         for row in rows:

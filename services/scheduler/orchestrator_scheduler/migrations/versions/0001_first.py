@@ -76,6 +76,14 @@ def upgrade() -> None:
         sa.Column("plan", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("task_id"),
     )
+    op.create_table(
+        "purges",
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("part", sa.Text(), nullable=False),
+        sa.Column("last_id", sa.BigInteger(), nullable=False),
+        sa.Column("last_run", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("task_id", "part"),
+    )
     resources = op.create_table(
         "resources",
         sa.Column("project", sa.Text(), nullable=False),

@@ -1,0 +1,104 @@
+"""The examples of `guide`: by category and command, each shell line with what it is for.
+
+tests/cli/test_guide.py runs every line on its own, and says what the line can count on.
+"""
+
+LEGEND = """\
+In the examples, manifest.yaml declares a workspace, the workflow `hello` with the step `greet`,
+the template `review` and the agent `coder`. $TASK is the id of a completed task, and $NEW_TASK,
+$RUNNING_TASK and $FAILED_TASK are what they say. Every command also takes `-v` and `--help`."""
+
+EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
+    "resource": {
+        "apply": {
+            "orchestrator apply -f manifest.yaml": "Store its resources",
+            "orchestrator apply -f manifest.yaml -p demo --dry-run": "See what would change",
+            "cat manifest.yaml | orchestrator apply -f - --prune": "Also delete what it leaves out",
+        },
+        "delete": {
+            "orchestrator delete agent/coder --dry-run": "See what would go",
+            "orchestrator delete agent/coder --force": "Delete without being asked",
+        },
+        "describe": {"orchestrator describe workflow/hello": "Print a workflow"},
+        "get": {
+            "orchestrator get workflows": "List the default project's workflows",
+            "orchestrator get agents -l env=dev -o json": "Select by label",
+        },
+        "manifest export": {"orchestrator manifest export > all.yaml": "Save every resource"},
+        "manifest validate": {"orchestrator manifest validate -f manifest.yaml": "Check a file"},
+    },
+    "task": {
+        "run": {
+            "orchestrator run -f manifest.yaml --goal world": "Apply a file and run its workflow",
+            "orchestrator run -W hello --step greet --set who=me": "Run one step, with a variable",
+            "orchestrator run --template review": "Run a template with no workflow",
+        },
+        "task cancel": {"orchestrator task cancel $RUNNING_TASK": "End it for good"},
+        "task create": {
+            "orchestrator task create -W hello --goal 'Add a login page'": "Queue a task",
+            "orchestrator task create -W hello --name later --no-start": "Leave it for later",
+        },
+        "task delete": {
+            "orchestrator task delete $TASK --force": "Delete one",
+            "orchestrator task delete --all --status completed --force": "Delete all that are done",
+        },
+        "task info": {"orchestrator task info $TASK -o table": "See its items and runs"},
+        "task items": {"orchestrator task items $FAILED_TASK": "See which items failed, and why"},
+        "task list": {
+            "orchestrator task list": "List the newest tasks",
+            "orchestrator task list --status failed -v": "List the failed ones, with reasons",
+        },
+        "task logs": {
+            "orchestrator task logs $TASK --tail 20": "Print the last lines",
+            "orchestrator task logs $TASK --follow --timestamps": "Follow until it ends",
+        },
+        "task pause": {
+            "orchestrator task pause $RUNNING_TASK --reason 'wrong branch'": "Pause, and say why"
+        },
+        "task resume": {"orchestrator task resume $FAILED_TASK": "Run what failed again"},
+        "task start": {"orchestrator task start $NEW_TASK": "Start one made with --no-start"},
+        "task wait": {"orchestrator task wait $TASK --timeout 600": "Wait for it in a script"},
+        "task watch": {"orchestrator task watch $RUNNING_TASK --timeout 1": "Glance at progress"},
+    },
+    "history": {
+        "audit get": {"orchestrator audit get $REQUEST": "Look up the request_id of a reply"},
+        "audit list": {"orchestrator audit list -p default --status failed": "List what failed"},
+        "audit verify": {"orchestrator audit verify": "Check that no record was changed"},
+        "event cleanup": {
+            "orchestrator event cleanup --older-than 7 --dry-run": "Count what would go",
+            "orchestrator event cleanup --older-than 7 --archive": "Archive it, then delete it",
+        },
+        "event list": {"orchestrator event list --task $TASK --type step": "List its step events"},
+        "event stats": {"orchestrator event stats": "Count the stored events"},
+    },
+    "database": {
+        "db backup": {"orchestrator db backup backup-$(date +%F)": "Back up to a new directory"},
+        "db cleanup": {"orchestrator db cleanup --older-than 7": "Delete logs older than a week"},
+        "db migrations list": {"orchestrator db migrations list": "See which are applied"},
+        "db status": {"orchestrator db status -o table": "See versions and sizes"},
+        "db vacuum": {"orchestrator db vacuum": "Reclaim space after a clean-up"},
+    },
+    "system": {
+        "completion": {
+            'eval "$(orchestrator completion bash)"': "In ~/.bashrc; likewise in ~/.zshrc",
+            "orchestrator completion fish > orchestrator.fish": "For ~/.config/fish/completions/",
+        },
+        "daemon maintenance": {
+            "orchestrator daemon maintenance --enable": "Refuse new tasks",
+            "orchestrator daemon maintenance --disable": "Accept them again",
+        },
+        "daemon status": {"orchestrator daemon status --wait-ready": "Wait until it can serve"},
+        "daemon stop": {"orchestrator daemon stop": "Stop it, and wait until it is gone"},
+        "debug": {
+            "orchestrator debug": "See the workers and what they run",
+            "orchestrator debug --component config": "See the settings and resources in force",
+        },
+        "guide": {
+            "orchestrator guide task logs": "Read about one command",
+            "orchestrator guide -c task -f json": "Give a category to a program",
+        },
+        "init": {"orchestrator init .": "Make this directory the default workspace"},
+        "service list": {"orchestrator service list": "See which processes are connected"},
+        "version": {"orchestrator version -o json": "Print the version and commit"},
+    },
+}

@@ -1,0 +1,1 @@
+"""Looking after what is stored: retention, vacuum and backup, and a look inside."""

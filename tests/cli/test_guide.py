@@ -1,0 +1,88 @@
+import json
+import re
+
+import pytest
+
+from orchestrator_bus import locks
+from orchestrator_bus.operations.daemon import Initialize, SetMaintenance
+from orchestrator_cli.examples import EXAMPLES
+from support.install import Project, resource
+
+MANIFEST = [
+    resource("Workspace", "default", work_dir="."),
+    resource("Workflow", "hello", steps=[{"id": "greet", "command": "echo Hello, {goal}"}]),
+    resource("StepTemplate", "review", prompt="Review {goal}"),
+    resource("Agent", "coder", capabilities=["review"], command="echo '{}'"),
+]
+
+
+def task_of(project, command, **fields):
+    project.apply(resource("Workflow", "other", steps=[{"id": "a", "command": command}]))
+    return project.create(workflow="other", **fields)
+
+
+# What an example may name as $VARIABLE. Each is made anew for each line.
+VARIABLES = {
+    "TASK": lambda project: project.wait(task_of(project, "echo done"))["task"]["id"],
+    "NEW_TASK": lambda project: task_of(project, "true", start=False),
+    "RUNNING_TASK": lambda project: task_of(project, "sleep 600"),
+    "FAILED_TASK": lambda project: project.wait(task_of(project, "false"))["task"]["id"],
+    "REQUEST": lambda project: project.call(Initialize())["request_id"],
+}
+
+
+def set_the_scene(install):
+    """A running daemon with manifest.yaml applied, and no task."""
+    if not locks.running_pid(install.data.pid_file):
+        install.start("--uds-max-role=admin")
+    install.client.call(SetMaintenance(enabled=False))
+    install.ok("task", "delete", "--all", "--force")
+    project = Project(install, "default", install.home / "work")
+    project.apply(*MANIFEST)
+    (project.path / "manifest.yaml").write_text(json.dumps(MANIFEST))
+    return project
+
+
+@pytest.mark.parametrize("category", EXAMPLES)
+def test_every_example_works(install, category):
+    for command, examples in EXAMPLES[category].items():
+        for line in examples:
+            project = set_the_scene(install)
+            env = {name: VARIABLES[name](project) for name in re.findall(r"\$([A-Z_]+)", line)}
+
+            done = install.run("bash", "-euo", "pipefail", "-c", line, cwd=project.path, env=env)
+
+            assert f"orchestrator {command}" in line
+            assert done.returncode == 0 and "Error" not in done.stderr, (line, done.stderr)
+
+
+def guide(install, *args):
+    return json.loads(install.ok("guide", *args, "-f", "json"))
+
+
+def test_every_command_has_an_example(install):
+    entries = guide(install)
+
+    assert [each["command"] for each in entries if not each["examples"]] == []
+    assert len(entries) == sum(map(len, EXAMPLES.values()))
+    assert not install.data.path.exists()
+
+
+def test_it_filters_by_command_alias_and_category(install):
+    def commands(*args):
+        return [each["command"] for each in guide(install, *args)]
+
+    assert commands("t", "ls") == commands("task list") == ["task list"]
+    assert commands("event") == ["event cleanup", "event list", "event stats"]
+    assert sorted(commands("-c", "task")) == sorted(EXAMPLES["task"])
+    for args in (["task", "nonsense"], ["-c", "nonsense"], ["db", "-c", "task"]):
+        assert install.cli("guide", *args).returncode == 2
+
+
+def test_markdown_has_the_usage_the_options_and_the_examples(install):
+    page = install.ok("gd", "task", "logs")
+
+    assert "### task logs\n" in page and "### task list" not in page
+    assert "`orchestrator task logs [OPTIONS] TASK_ID`, or `t log` for short" in page
+    assert "- `-n, --tail INTEGER RANGE`: Lines to show." in page
+    assert "# Print the last lines\norchestrator task logs $TASK --tail 20\n" in page
