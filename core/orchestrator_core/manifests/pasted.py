@@ -5,6 +5,8 @@ Most of it is hard to see, and the parser's own message points elsewhere, or the
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 _SPACES = "\u00a0\u2000-\u200b\u202f\u205f"
@@ -14,7 +16,7 @@ _QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e"
 _ODD_SPACE = re.compile(f"[{_SPACES}{_WIDE_SPACE}]")
 _SPACE_AS_SYNTAX = re.compile(rf"[ \t-]*+([\w.-]++:)?{_ODD_SPACE.pattern}")
 _SPACED_VALUE = re.compile(rf"(-|[\w.-]++:)?[{_SPACES}]|{_WIDE_SPACE}\s*+- ")
-_FENCE = re.compile(r"```|~~~")
+_FENCES = ("```", "~~~")
 _QUOTE = re.compile(f"[{_QUOTES}]")
 _QUOTED_WORD = re.compile(rf"[{_QUOTES}][!-~]*+[{_QUOTES}]")
 _QUOTED_SYNTAX = re.compile(rf"(^|[-:,\[{{]) *+[{_QUOTES}][^{_QUOTES}]*?(: |[][{{}}#])")
@@ -45,7 +47,7 @@ def in_value(
     text: str, line: int, path: tuple[str | int, ...], *, begins_line: bool
 ) -> Damage | None:
     """Look at an unquoted value, or a whole document that is one."""
-    if not path and _FENCE.match(text):
+    if not path and text.startswith(_FENCES):
         return _fence(line)
     if text.isascii():
         return None
@@ -56,16 +58,14 @@ def in_value(
     return _quotes(line) if is_quoted and _PROSE.isdisjoint(path) else None
 
 
-def behind_error(lines: list[str], suspects: list[int], last_read: int) -> Damage | None:
+def behind_error(lines: Iterable[str], suspects: list[int], last_read: int) -> Damage | None:
     """Look for the cause of a syntax error in the lines that it names, and in the last good one."""
-    shown = {
-        number: lines[number - 1][:_LONGEST_LINE]
-        for number in (*suspects, last_read)
-        if 0 < number <= len(lines)
-    }
-    for number, text in enumerate(lines[: max(suspects, default=0)], 1):
-        # An indented one may belong to a prompt.
-        if text.lstrip().startswith(("```", "~~~")) and (text[0] != " " or number in suspects):
+    shown = dict.fromkeys((*suspects, last_read), "")
+    for number, text in enumerate(islice(lines, max(shown)), 1):
+        if number in shown:
+            shown[number] = text[:_LONGEST_LINE]
+        # An indented fence may belong to a prompt.
+        if (text.lstrip() if number in suspects else text).startswith(_FENCES):
             return _fence(number)
     for number, text in shown.items():
         if _NEVER_CLOSED.search(text) or (number in suspects and _QUOTED_SYNTAX.search(text)):

@@ -5,6 +5,7 @@ accepts repeated keys and expands aliases without limit.
 """
 
 import codecs
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -212,7 +213,7 @@ def _explain(error: yaml.MarkedYAMLError, data: bytes, last_read: int) -> ParseE
     if isinstance(error, yaml.scanner.ScannerError) and error.context_mark:
         suspects.append(error.context_mark.line + 1)  # Where the word that failed began.
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    lines = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace").splitlines()
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-16" if is_utf16 else "utf-8-sig", "replace")
     if damage := pasted.behind_error(lines, suspects, last_read):
         return ParseError(*damage)
     message = str(error.problem)

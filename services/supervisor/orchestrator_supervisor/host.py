@@ -5,6 +5,7 @@ import gc
 import importlib
 import os
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -49,6 +50,9 @@ def run(service: str, settings: Settings, lifeline: int | None = None) -> None:
         retention.remember(settings)
     serve = load(service)
     gc.set_threshold(50_000)  # With the default, loading a large task is mostly collections.
+    # While a thread parses a manifest or writes an archive, the loop waits this long after each
+    # of its system calls. The default of 5 ms makes a step take thirty times as long.
+    sys.setswitchinterval(0.0001)
     uvloop.run(_serve(serve, settings, lifeline))
 
 

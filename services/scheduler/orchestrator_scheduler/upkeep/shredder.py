@@ -21,6 +21,7 @@ from orchestrator_scheduler.upkeep.purges import purges
 _PURGES_AT_ONCE = 200
 _ROWS_AT_ONCE = 500
 _SLICE_SECS = 0.004
+_IDLE_SLICE_SECS = 0.02  # When no task is there to be held up.
 
 # The tables that can hold many rows of one task, each by the key that follows `task_id`.
 _KEYS = {
@@ -50,7 +51,11 @@ async def finish_purges(scheduler: Scheduler) -> Counter[str]:
                 removed.update(files=len(sizes), bytes=sum(sizes))
         place = _Place()
         while place.purge < len(due):
-            place = await in_turn(scheduler.writer, partial(_slice, scheduler, due, place))
+            change = partial(_slice, scheduler, due, place)
+            if scheduler.board.tasks:
+                place = await in_turn(scheduler.writer, change)
+            else:
+                place = await scheduler.writer.submit(change)
     return removed
 
 
@@ -69,7 +74,7 @@ async def _remove_files(scheduler: Scheduler, purge: Record) -> list[int]:
 
 
 def _slice(scheduler: Scheduler, due: list[Record], place: _Place, batch: Batch) -> _Place:
-    stop_at = time.monotonic() + _SLICE_SECS
+    stop_at = time.monotonic() + (_SLICE_SECS if scheduler.board.tasks else _IDLE_SLICE_SECS)
     while place.purge < len(due) and time.monotonic() < stop_at:
         purge = due[place.purge]
         keys = _KEYS[purge.part]
