@@ -140,7 +140,7 @@ class Vacuum(Operation[Vacuumed], name="db.vacuum", access=Access.OPERATOR, targ
 class BackUp(Operation[BackedUp], name="db.backup", access=Access.OPERATOR, target="daemon"):
     """Copy every service's data to a new directory on the daemon's host, while tasks go on."""
 
-    path: str = field(metadata={"pattern": r"^/[^\x00]*$"})
+    path: str  # Absolute.
     include_keys: bool = False  # Needs the role admin.
 
 

@@ -9,7 +9,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from orchestrator_bus import OrchestratorError
 from orchestrator_bus.operations.daemon import Initialize
+from orchestrator_bus.operations.upkeep import BackUp
 from support.history import LONG_OUTPUT, History
 from support.install import ROOT, frozen, wait_for
 
@@ -122,6 +124,8 @@ def test_it_never_overwrites(install):
         assert "already exists" in install.fails("db", "backup", name)
     assert "is in no directory" in install.fails("db", "backup", "absent/b")
     assert "inside what it would copy" in install.fails("db", "backup", install.data.logs / "b")
+    with pytest.raises(OrchestratorError, match="not an absolute path"):
+        install.client.call(BackUp(path="relative"))
     assert (home / "file").read_text() == "mine" and not [*(home / "empty").iterdir()]
 
 

@@ -81,7 +81,9 @@ def _trees(settings: Settings) -> dict[str, Path]:
 
 
 def _check(target: Path, trees: dict[str, Path]) -> None:
-    if os.path.lexists(target):
+    if not target.is_absolute() or "\0" in str(target):
+        problem, remedy = "is not an absolute path", "Give one on the daemon's host."
+    elif os.path.lexists(target):
         problem, remedy = "already exists", "A backup never overwrites. Choose a new name."
     elif not target.parent.is_dir():
         problem, remedy = "is in no directory", f"Create {target.parent} on the daemon's host."
