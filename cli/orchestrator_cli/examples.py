@@ -5,8 +5,9 @@ tests/cli/test_guide.py runs every line on its own, and says what the line can c
 
 LEGEND = """\
 In the examples, manifest.yaml declares a workspace, the workflow `hello` with the step `greet`,
-the template `review` and the agent `coder`. $TASK is the id of a completed task, and $NEW_TASK,
-$RUNNING_TASK and $FAILED_TASK are what they say. Every command also takes `-v` and `--help`."""
+the template `review`, the agent `coder` and the SecretStore `keys`. $TASK is the id of a completed
+task, and $NEW_TASK, $RUNNING_TASK, $FAILED_TASK and $FAILED_ITEM are what they say. $KEY is the
+active key's id. Every command also takes `-v` and `--help`."""
 
 EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
     "resource": {
@@ -14,6 +15,10 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
             "orchestrator apply -f manifest.yaml": "Store its resources",
             "orchestrator apply -f manifest.yaml -p demo --dry-run": "See what would change",
             "cat manifest.yaml | orchestrator apply -f - --prune": "Also delete what it leaves out",
+        },
+        "check": {
+            "orchestrator check": "Look for what would go wrong",
+            "orchestrator check --workflow hello -o json": "Check one workflow",
         },
         "delete": {
             "orchestrator delete agent/coder --dry-run": "See what would go",
@@ -25,6 +30,7 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
             "orchestrator get agents -l env=dev -o json": "Select by label",
         },
         "manifest export": {"orchestrator manifest export > all.yaml": "Save every resource"},
+        "manifest schema": {"orchestrator manifest schema > schema.json": "For your editor"},
         "manifest validate": {"orchestrator manifest validate -f manifest.yaml": "Check a file"},
     },
     "task": {
@@ -32,6 +38,7 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
             "orchestrator run -f manifest.yaml --goal world": "Apply a file and run its workflow",
             "orchestrator run -W hello --step greet --set who=me": "Run one step, with a variable",
             "orchestrator run --template review": "Run a template with no workflow",
+            "orchestrator run -f manifest.yaml --dry-run": "See what would run",
         },
         "task cancel": {"orchestrator task cancel $RUNNING_TASK": "End it for good"},
         "task create": {
@@ -55,10 +62,48 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
         "task pause": {
             "orchestrator task pause $RUNNING_TASK --reason 'wrong branch'": "Pause, and say why"
         },
+        "task recover": {"orchestrator task recover $RUNNING_TASK": "Go on after a lost worker"},
         "task resume": {"orchestrator task resume $FAILED_TASK": "Run what failed again"},
+        "task retry": {"orchestrator task retry $FAILED_ITEM --force": "Run one item again"},
         "task start": {"orchestrator task start $NEW_TASK": "Start one made with --no-start"},
         "task wait": {"orchestrator task wait $TASK --timeout 600": "Wait for it in a script"},
         "task watch": {"orchestrator task watch $RUNNING_TASK --timeout 1": "Glance at progress"},
+    },
+    "agent": {
+        "agent cordon": {"orchestrator agent cordon coder": "Give it no new steps"},
+        "agent drain": {"orchestrator agent drain coder --timeout 60": "Let its steps finish"},
+        "agent list": {"orchestrator agent list": "See each agent's state and health"},
+        "agent uncordon": {"orchestrator agent uncordon coder": "Put it back in service"},
+    },
+    "store": {
+        "store delete": {"orchestrator store delete notes plan": "Delete an entry"},
+        "store get": {
+            "orchestrator store put notes a B && orchestrator store get notes a": "Read it back"
+        },
+        "store list": {"orchestrator store list notes --limit 10": "List the newest entries"},
+        "store prune": {"orchestrator store prune notes": "Apply the store's retention"},
+        "store put": {
+            "orchestrator store put notes plan 'Start with the tests'": "Keep a value",
+            "orchestrator store put notes file - < manifest.yaml": "Keep what stdin holds",
+        },
+    },
+    "secret": {
+        "secret key history": {"orchestrator secret key history": "See what happened to the keys"},
+        "secret key list": {"orchestrator secret key list": "List the keys"},
+        "secret key rotate": {"orchestrator secret key rotate": "Encrypt with a new key"},
+        "secret key status": {"orchestrator secret key status": "See which key is active"},
+        "secret key revoke": {
+            "orchestrator secret key revoke $KEY --force && orchestrator secret key bootstrap"
+            " && orchestrator secret key rotate --resume": "Replace a key that has leaked"
+        },
+        "secret key bootstrap": {
+            "orchestrator secret key revoke $KEY --force; orchestrator secret key bootstrap": (
+                "Make a key when none is active"
+            )
+        },
+        "tool secret-rotate": {
+            "orchestrator tool secret-rotate keys API_KEY --value new-value": "Change one secret"
+        },
     },
     "history": {
         "audit get": {"orchestrator audit get $REQUEST": "Look up the request_id of a reply"},

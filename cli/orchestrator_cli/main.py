@@ -15,8 +15,10 @@ INTERRUPTED = 130
 
 # Each command with its module, which is imported only when the command is used.
 COMMANDS = {
+    "agent": "agent",
     "apply": "manifests",
     "audit": "audit",
+    "check": "check",
     "completion": "completion",
     "daemon": "daemon",
     "db": "db",
@@ -37,7 +39,9 @@ COMMANDS = {
     "version": "daemon",
 }
 ALIASES = {
+    "ag": "agent",
     "ap": "apply",
+    "ck": "check",
     "dbg": "debug",
     "rm": "delete",
     "desc": "describe",

@@ -17,6 +17,25 @@ if TYPE_CHECKING:
     from rich.live import Live
 
 _MOST_STEPS_SHOWN = 10
+# The events, other than those of steps, that a person who is watching should hear of.
+_LINES = {
+    "cycle_started": "Cycle {cycle} of at most {max_cycles}",
+    "workflow_terminated": "Guard {guard_step} ends the loop: {reason}",
+    "ticket_created": "Ticket written: {path}",
+    "items_generated": "Generated {count} item(s)",
+    "items_generation_failed": "No items were generated from {from_var}: {error}",
+    "item_selected": "Selected item {winner}",
+    "task_spawned": "Spawned task {child_task_id}",
+    "tasks_spawned": "Spawned tasks {child_task_ids}",
+    "spawn_rejected": "A task was not spawned: {reason} is {limit}",
+    "spawn_failed": "A task was not spawned: {error}",
+    "invariant_violated": "Invariant {invariant} is violated ({on_violation}): {message}",
+    "checkpoint_failed": "No checkpoint was taken: {error}",
+    "auto_rollback": "Rolled back to cycle {rollback_to}; what was undone is kept at {rescue_ref}",
+    "auto_rollback_failed": "The rollback was refused: {error}",
+    "adaptive_plan_fallback_used": "The adaptive plan was not usable: {error}",
+    "agent_health_changed": "Agent {agent_id} is quarantined until {diseased_until}",
+}
 
 
 def pages(request: FollowTask) -> Iterator[FollowPage]:
@@ -98,12 +117,15 @@ def _print_in_order(page: FollowPage, printer: LogPrinter) -> None:
 def _describe(event: EventInfo) -> str | None:
     kind, about = event["event_type"], event["payload"]
     if "step_scope" not in about:
-        return None
+        line = _LINES.get(kind)
+        return line and output.plain(line.format_map(about)) if _is_news(kind, about) else None
+    kind = kind.removeprefix("chain_").removeprefix("dynamic_")
     name = label(about["step"], about["item"])
     if kind == "worker_lost":
         return f"[{name}] lost worker {about['worker']}"
     if kind == "step_finished" and "error" in about:
-        return f"[{name}] failed{' (tolerated)' * ('tolerated' in about)}: {about['error']}"
+        again = f" (again in {about['retry_in_secs']:.1f}s)" if "retry_in_secs" in about else ""
+        return f"[{name}] failed{' (tolerated)' * ('tolerated' in about)}{again}: {about['error']}"
     if kind == "step_started":
         return f"[{name}] started"
     if kind == "step_skipped":
@@ -112,6 +134,12 @@ def _describe(event: EventInfo) -> str | None:
         took = f"done in {_duration(about['duration_ms'] / 1000)}"
         return f"[{name}] {'interrupted' if 'interrupted' in about else took}"
     return None
+
+
+def _is_news(kind: str, about: dict[str, Any]) -> bool:
+    if kind == "cycle_started":
+        return bool(about["max_cycles"] > 1)
+    return not about["healthy"] if kind == "agent_health_changed" else True
 
 
 def _status(page: FollowPage) -> str:

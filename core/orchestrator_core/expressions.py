@@ -1,8 +1,8 @@
-"""CEL conditions: prehooks, command rules and finalize rules."""
+"""CEL conditions. Each evaluation is limited in time and memory, and may be in any thread."""
 
 import operator
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import celpy
@@ -12,10 +12,18 @@ from celpy.celparser import CELParseError
 from celpy.evaluation import CELEvalError
 from lark import Tree
 
+from orchestrator_core import expression_limits as limits
+from orchestrator_core.expression_limits import Meter
+
 MAX_EXPRESSION_BYTES = 16 * 2**10
 MISSING = object()  # What a lookup returns for a name that it does not know.
 
-_MOST_WORK = 100_000  # Nodes evaluated inside macros: some 5,000 passes of a simple one.
+_SMALL_TEXT = 4096
+# The grammar has a node for each of these levels, even where its operator is absent.
+_LEVELS = {
+    *("expr", "conditionalor", "conditionaland", "relation", "addition", "multiplication"),
+    *("unary", "member"),
+}
 _TYPE_NAMES = {
     type(None): "null",
     bool: "a bool",
@@ -46,29 +54,38 @@ class Expression:
         except CELParseError as error:
             raise ExpressionError(f"syntax error at column {error.column}") from None
         self.names = _free_names(tree)
-        self._budget = _Budget()
-        for macro in list(tree.find_data("member_dot_arg")):
-            if macro.children[1] in _MACROS and len(macro.children) == 3:
-                arguments = macro.children[2].children
-                arguments[-1] = _Metered(arguments[-1], self._budget)
-        self._program = _environment().program(tree, functions=_COMPARISONS)
+        tree = _without_empty_levels(tree)
+        self._text, self._size, self._has_loops = (
+            text,
+            limits.count_nodes(tree),
+            limits.has_loops(tree),
+        )
+        self._program = _environment().program(tree, functions=_OPERATORS)
 
-    def holds(self, lookup: Callable[[str], object]) -> bool:
+    def holds(self, lookup: Callable[[str], object], meter: Meter | None = None) -> bool:
         """Evaluate. Binding is the slow part, so only the names in use are looked up."""
+        limits.current.set(meter := meter or Meter())
         values: dict[str, Any] = {name: lookup(name) for name in self.names}
-        self._budget.left = _MOST_WORK
+        # Without loops, and on small values, the expression's length is limit enough.
+        is_quick = not self._has_loops and all(map(_is_small, values.values()))
         try:
+            meter.charge(self._size / 2 + (0 if is_quick else meter.weigh(values)))
             bound = {
                 name: json_to_cel(each) for name, each in values.items() if each is not MISSING
             }
-            result = self._program.evaluate(bound)
-        except _OverBudget:
-            raise ExpressionError("its macros take too long; do that work in a step") from None
+            result = (self._program if is_quick else self._metered_program).evaluate(bound)
+        except limits.OverBudget:
+            raise ExpressionError("it would take too long; do that work in a step") from None
         except Exception as error:  # cel-python lets ordinary Python errors through as well.
             raise ExpressionError(_explain(error, values)[:200]) from None
         if not isinstance(result, bool | celtypes.BoolType):
             raise ExpressionError(f"it gives {result!s:.40}, which is neither true nor false")
         return bool(result)
+
+    @cached_property
+    def _metered_program(self) -> celpy.Runner:
+        tree = limits.metered(_without_empty_levels(_environment().compile(self._text)))
+        return _environment().program(tree, functions=_OPERATORS)
 
 
 @lru_cache(maxsize=16_384)
@@ -92,28 +109,24 @@ def _explain(error: Exception, values: dict[str, Any]) -> str:
     return f"an operator does not take these types ({', '.join(types)})"
 
 
-class _OverBudget(BaseException):
-    """Not an Exception, which CEL would turn into a value and go on with."""
+def _is_small(value: object) -> bool:
+    if isinstance(value, str):
+        return len(value) <= _SMALL_TEXT
+    return not (isinstance(value, list | dict) and value)
 
 
-class _Budget:
-    left = 0
-
-
-class _Metered(Tree[Any]):
-    """A macro's body. Each pass is charged its size, so the limit is the same on any machine."""
-
-    def __init__(self, body: Tree[Any], budget: _Budget) -> None:
-        self._rule, self.children, self._meta = body.data, body.children, body.meta
-        self._budget, self._size = budget, sum(1 for _ in body.iter_subtrees())
-
-    @property
-    def data(self) -> str:  # type: ignore[override]
-        """The evaluator reads this whenever it enters the node."""
-        self._budget.left -= self._size
-        if self._budget.left < 0:
-            raise _OverBudget
-        return self._rule
+def _without_empty_levels(tree: Any) -> Any:
+    """Visiting them is more than half of what an evaluation costs."""
+    holder = Tree("holder", [tree])
+    pending = [holder]
+    while pending:
+        children = pending.pop().children
+        for index, child in enumerate(children):
+            while isinstance(child, Tree) and child.data in _LEVELS and len(child.children) == 1:
+                child = children[index] = child.children[0]
+            if isinstance(child, Tree):
+                pending.append(child)
+    return holder.children[0]
 
 
 def _free_names(tree: Any) -> frozenset[str]:
@@ -133,7 +146,10 @@ def _free_names(tree: Any) -> frozenset[str]:
     return frozenset(names - _TYPES)
 
 
-# cel-python 0.5 raises on `x != null` when x is a number, and on an int against a double.
+# cel-python 0.5 quotes both errors when it joins two, so thirty in a row would take gigabytes.
+CELEvalError.__repr__ = lambda self: "CELEvalError"  # type: ignore[method-assign]
+
+# It also raises on `x != null` when x is a number, and on an int against a double.
 
 
 def _number(value: object) -> int | float | None:
@@ -171,7 +187,9 @@ def _passing_errors(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any],
     return function
 
 
-_COMPARISONS: dict[str, Any] = {
+_OPERATORS: dict[str, Any] = {
+    limits.USE: limits.use,
+    "_+_": limits.add,
     "_==_": _passing_errors(_equal),
     "_!=_": _passing_errors(lambda left, right: not _equal(left, right)),
     "_<_": _passing_errors(_ordering(operator.lt)),

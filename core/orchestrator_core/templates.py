@@ -12,7 +12,7 @@ ENGINE_OWNED = frozenset(
         *("task_id", "task_item_id", "item_id", "cycle", "phase"),
         *("project_id", "project", "workspace_id", "workspace", "workflow_id", "workflow"),
         *("workspace_root", "source_tree", "ticket_dir", "rel_path", "qa_file_path"),
-        *("prompt", "prompt_file"),
+        *("prompt", "prompt_file", "item_worktree_path", "item_branch"),
     }
 )
 # The names for what the step before printed, each with its stream.
@@ -25,6 +25,15 @@ PREVIOUS_OUTPUT = {
 # The engine provides these too, but a capture or `--set` may take their place.
 OVERRIDABLE = frozenset(
     {"goal", "item_label", "ticket_paths", "build_errors", "test_failures", *PREVIOUS_OUTPUT}
+)
+
+
+# What builtins leave behind.
+SET_BY_BUILTINS = frozenset(
+    {
+        *("self_test_passed", "self_test_exit_code", "self_test_errors"),
+        *("self_restart_exit_code", "item_select_winner"),
+    }
 )
 
 

@@ -230,6 +230,7 @@ def test_deleting_a_task_whose_worker_is_silent_starts_nothing(own_project):
 def test_a_task_whose_rows_cannot_be_written_fails_alone(own_project):
     project = own_project()
     project.workflow({"id": "a", "command": f"echo >> began; {until('go')}"})
+    project.allow_tasks(2)
     bad, good = project.create(), project.create()
     wait_for(lambda: len(project.lines("began")) == 2)
     with sqlite3.connect(project.install.data.databases / "scheduler.db") as database:

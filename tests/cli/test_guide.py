@@ -13,6 +13,7 @@ MANIFEST = [
     resource("Workflow", "hello", steps=[{"id": "greet", "command": "echo Hello, {goal}"}]),
     resource("StepTemplate", "review", prompt="Review {goal}"),
     resource("Agent", "coder", capabilities=["review"], command="echo '{}'"),
+    resource("SecretStore", "keys", data={"API_KEY": "old-value"}),
 ]
 
 
@@ -27,6 +28,8 @@ VARIABLES = {
     "NEW_TASK": lambda project: task_of(project, "true", start=False),
     "RUNNING_TASK": lambda project: task_of(project, "sleep 600"),
     "FAILED_TASK": lambda project: project.wait(task_of(project, "false"))["task"]["id"],
+    "FAILED_ITEM": lambda project: project.wait(task_of(project, "false"))["items"][0]["id"],
+    "KEY": lambda project: project.install.json("secret", "key", "status")["active_key"]["key_id"],
     "REQUEST": lambda project: project.call(Initialize())["request_id"],
 }
 

@@ -154,6 +154,11 @@ class Project:
     def agent(self, command, name="agent", **spec):
         self.apply(resource("Agent", name, command=command, **{"capabilities": ["work"], **spec}))
 
+    def allow_tasks(self, count):
+        """Let several tasks work in the workspace at once."""
+        spec = {"work_dir": ".", "qa_targets": ["items"], "max_concurrent_tasks": count}
+        self.apply(resource("Workspace", "default", **spec))
+
     def items(self, count):
         (self.path / "items").mkdir()
         paths = [f"items/{number:04}.md" for number in range(count)]
@@ -179,15 +184,32 @@ class Project:
         details = self.info(task)
         return {**details, **streams, "status": details["task"]["status"]}
 
-    def run(self, *steps, **fields):
-        """Run steps as the workflow. A step may be just its command."""
+    def run(self, *steps, spec=None, **fields):
+        """Run steps as the workflow, whose other fields are `spec`. A step may be its command."""
         self.workflow(
             *(
                 {"id": f"s{at}", "command": s} if isinstance(s, str) else s
                 for at, s in enumerate(steps)
-            )
+            ),
+            **(spec or {}),
         )
         return self.wait(self.create(**fields))
+
+    def write(self, name, text):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_text(text)
+
+    def git(self, *args):
+        identity = ("-c", "user.name=Tests", "-c", "user.email=tests@example.invalid")
+        done = self.install.run("git", *identity, *args, cwd=self.path)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def commit_all(self):
+        """Make the workspace a repository, if need be, with nothing uncommitted."""
+        self.git("init", "-q", "-b", "main")
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", "Work")
 
     def lines(self, name):
         file = self.path / name
@@ -204,3 +226,7 @@ def until(file):
 
 def events(details, kind):
     return [each["payload"] for each in details["events"] if each["event_type"] == kind]
+
+
+def statuses(details):
+    return details["status"], [item["status"] for item in details["items"]]

@@ -1,6 +1,9 @@
 """Driving the engine with no process, database or clock."""
 
-from orchestrator_bus.operations.workers import Findings, Output, Result
+import json
+
+from orchestrator_bus import OrchestratorError
+from orchestrator_bus.operations.workers import Findings, Output, Result, TicketNews
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.policy import RunnerPolicy
 from orchestrator_core.manifests.workflow import Workflow
@@ -9,14 +12,19 @@ from orchestrator_scheduler.engine import advance, inputs
 from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.engine.selection import Candidate
 from orchestrator_scheduler.engine.state import Task
+from orchestrator_worker import documents
 
 TASK_ID = "00000000-0000-4000-8000-000000000000"
-AGENT = Candidate("agent", Agent(command="agent {prompt}"))
 
 
-def step(id, on_failure=None, when=None, safe=False, **fields):
-    """A command step, unless `command=None` makes it an agent's."""
-    behavior = fields.pop("behavior", {})
+def agent(name="agent", capabilities=("work", "qa", "fix", "adaptive_plan"), **spec):
+    spec = {"command": "agent {prompt}", "capabilities": list(capabilities), **spec}
+    return Candidate(name, Agent.model_validate(spec))
+
+
+def step(id, on_failure=None, when=None, safe=False, then=(), **fields):
+    """A command step, unless `command=None` makes it an agent's. `then` are its post actions."""
+    behavior = {"post_actions": list(then), **fields.pop("behavior", {})}
     if on_failure:
         action, _, status = on_failure.partition(":")
         behavior["on_failure"] = {"action": action, "status": status or None}
@@ -26,42 +34,125 @@ def step(id, on_failure=None, when=None, safe=False, **fields):
     return {"id": id, "command": "true", "behavior": behavior, "prehook": prehook, **fields}
 
 
+def capturing(id, var, source="stdout", **fields):
+    return step(id, behavior={"captures": [{"var": var, "source": source}]}, **fields)
+
+
+class World:
+    """What answers the engine's errands. A test sets `errors` to have some of them fail."""
+
+    def __init__(self):
+        self.tickets, self.digests, self.front_matter, self.errors = {}, {}, {}, {}
+        self.errands = []
+
+    def answer(self, number, errand):
+        self.errands.append(errand)
+        kind = type(errand).__name__
+        try:
+            if kind not in self.errors:
+                return inputs.Answer(number, self.reply(kind, errand))
+        except OrchestratorError as error:
+            return inputs.Answer(number, error=error.message)
+        return inputs.Answer(number, error=self.errors[kind])
+
+    def reply(self, kind, errand):
+        match kind:
+            case "ReadTickets":
+                return dict(self.tickets)
+            case "ReadElements":
+                return documents.elements(errand)
+            case "ReadFrontMatter":
+                return self.front_matter.get(errand.path, {"is_safe": True, "scenarios": []})
+            case "DigestFiles":
+                return dict(self.digests)
+            case "TakeCheckpoint":
+                return {"ref": f"checkpoints/{errand.cycle}", "tag": None}
+            case "RollBack":
+                return "rescue/1"
+            case "PrepareWorktree":
+                return {"path": f"/trees/{errand.item}", "branch": errand.branch, "base": "abc"}
+            case "Spawn":
+                return f"child {len(self.asked('Spawn'))}"
+        return None
+
+    def asked(self, kind):
+        return [errand for errand in self.errands if type(errand).__name__ == kind]
+
+    def keep_tickets(self, duty, exit_code, has_reported):
+        news = TicketNews(self.tickets.get(duty.document, []))
+        is_due = duty.calls_for_one(has_failed=exit_code != 0, has_reported=has_reported)
+        if duty.closes and not exit_code and not has_reported:
+            own = [path for path in news.active if path.startswith("auto")]
+            news = TicketNews([path for path in news.active if path not in own], closed=own)
+        elif is_due and not news.active:
+            news.active = news.written = [f"auto_{duty.document}.md"]
+        self.tickets[duty.document] = news.active
+        return news
+
+
 class Simulation:
-    def __init__(self, *steps, paths=(), slots=100, agents=(AGENT,), variables=None, **spec):
-        workflow = Workflow.model_validate({"steps": list(steps), **spec})
+    def __init__(
+        self,
+        *steps,
+        paths=(),
+        slots=100,
+        agents=None,
+        variables=None,
+        workspace=None,
+        world=None,
+        depth=0,
+        **spec,
+    ):
         plan = Plan(
-            workflow, Workspace(work_dir="/work"), "the goal", {}, variables or {}, list(paths)
+            Workflow.model_validate({"steps": list(steps), **spec}),
+            Workspace.model_validate({"work_dir": "/work", **(workspace or {})}),
+            goal="the goal",
+            variables=variables or {},
+            target_files=list(paths),
+            depth=depth,
         )
         self.task = Task(TASK_ID, "project", "workspace", "workflow", plan)
-        self.slots, self.agents, self.now = slots, agents, 0.0
-        self.events, self.started, self.killed = [], [], []
-        self.assignments = {}
+        self.agents = [agent()] if agents is None else agents
+        self.slots, self.world, self.now = slots, world or World(), 0.0
+        self.events, self.started, self.killed, self.unanswered = [], [], [], []
+        self.assignments, self.by_run = {}, {}
         self.wake_at = None
         self.feed(inputs.Create(start=True, paths=list(paths)))
 
     def feed(self, given):
-        """Give an input, and then all the slots and turns that the task can use."""
-        task = self.task
+        """Give an input, and then all the answers, slots and turns that the task can use."""
         while given:
-            effects = advance(task, given, self.now)
+            effects = advance(self.task, given, self.now)
             self.note(effects)
             if effects.wake_at is not None:
-                self.wake_at = effects.wake_at
-            if self.wake_at is not None and self.wake_at <= self.now:
-                given, self.wake_at = inputs.Tick(), None
-            elif task.wants_worker and task.status == "pending":
-                given = inputs.Admit()
-            elif task.wants_worker and len(task.runs) < self.slots:
-                given = inputs.Offer("worker", "first", self.agents, RunnerPolicy())
-            else:
-                given = None
+                self.wake_at = min(effects.wake_at, self.wake_at or effects.wake_at)
+            given = self.next_input()
+
+    def next_input(self):
+        task = self.task
+        if self.unanswered and self.answers_now():
+            return self.world.answer(*self.unanswered.pop(0))
+        if self.wake_at is not None and self.wake_at <= self.now:
+            self.wake_at = None
+            return inputs.Tick()
+        if task.wants_worker and task.status == "pending":
+            return inputs.Admit()
+        if task.wants_worker and len(task.runs) < self.slots:
+            busy = [run.agent for run in task.runs.values()]
+            agents = [each._replace(in_flight=busy.count(each.name)) for each in self.agents]
+            return inputs.Offer("worker", "first", agents, RunnerPolicy())
+        return None
+
+    def answers_now(self):
+        return True
 
     def note(self, effects):
         self.events += effects.events
+        self.unanswered += effects.errands
         self.killed += [name(run) for run in effects.kill]
         for assignment in effects.start:
             self.started.append(name(self.task.runs[assignment.run]))
-            self.assignments[self.started[-1]] = assignment
+            self.assignments[self.started[-1]] = self.by_run[assignment.run] = assignment
 
     @property
     def running(self):
@@ -71,17 +162,36 @@ class Simulation:
         return next(run.id for run in self.task.runs.values() if name(run) == which)
 
     def finish(self, which, exit_code=0, stdout="", extracted=None, **findings):
-        ending = "interrupted" if exit_code == -5 else "exited"
-        output = Output(stdout, extracted=extracted or {})
-        result = Result(
-            self.run_id(which), ending, exit_code, output=output, findings=Findings(**findings)
-        )
+        """A `stdout` that is not text is printed as JSON."""
+        stdout = stdout if isinstance(stdout, str) else json.dumps(stdout)
+        run_id, ending = self.run_id(which), "interrupted" if exit_code == -5 else "exited"
+        assignment = self.by_run[run_id]
+        output = Output(stdout if assignment.keeps_output else "", extracted=extracted or {})
+        result = Result(run_id, ending, exit_code, output=output, findings=Findings(**findings))
+        if assignment.tickets and exit_code != -5:
+            has_reported = "ticket" in result.findings.artifact_kinds
+            result.tickets = self.world.keep_tickets(assignment.tickets, exit_code, has_reported)
         self.feed(inputs.RunEnded(result))
+        return self
 
-    def play(self, **exit_codes):
-        """Finish every run in turn. Steps exit with 0 unless they are named."""
-        while self.running:
-            self.finish(self.running[0], exit_codes.get(self.running[0].split()[0], 0))
+    def wait(self):
+        """Let time pass until the task has asked to be woken."""
+        self.now, self.wake_at = self.wake_at, None
+        self.feed(inputs.Tick())
+        return self
+
+    def play(self, secs=0, **exit_codes):
+        """Finish every run in turn, each after `secs`, and sit out every wait.
+
+        Steps exit with 0 unless they are named, with a code or a list of one for each run.
+        """
+        while self.running or (self.wake_at is not None and self.task.status == "running"):
+            if not self.running:
+                self.wait()
+                continue
+            code = exit_codes.get(self.running[0].split()[0].replace(":", "_"), 0)
+            self.now += secs
+            self.finish(self.running[0], code if isinstance(code, int) else (code or [0]).pop(0))
         return self
 
     @property
@@ -90,6 +200,9 @@ class Simulation:
 
     def payloads(self, kind):
         return [event.payload for event in self.events if event.type == kind]
+
+    def each(self, kind, key):
+        return [payload[key] for payload in self.payloads(kind)]
 
     @property
     def skipped(self):

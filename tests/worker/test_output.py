@@ -7,9 +7,17 @@ from orchestrator_bus.operations.workers import Findings
 from orchestrator_worker import output
 
 
-def read(stdout, stderr="", exit_code=0, role=None, agent=None):
+def read(stdout, stderr="", exit_code=0, role=None, agent=None, secrets=()):
     agent = None if agent is None else SimpleNamespace(needs_json=agent == "strict")
-    assignment = SimpleNamespace(agent=agent, role=role, keeps_output=True, extractions=[])
+    assignment = SimpleNamespace(
+        agent=agent,
+        role=role,
+        keeps_output=True,
+        extractions=[],
+        metrics=["size"],
+        keeps_report=False,
+        secrets=secrets,
+    )
     return output.read(assignment, exit_code, stdout, stderr)
 
 
@@ -51,8 +59,8 @@ def test_when_output_is_invalid(options, is_invalid):
 
 
 def test_build_errors_and_test_failures_are_read_from_plain_output():
-    built, _ = read("ok\n", "a.c:3:7: error: no\nerror[E1]: bad", role="build")
-    tested, findings = read(
+    built, *_ = read("ok\n", "a.c:3:7: error: no\nerror[E1]: bad", role="build")
+    tested, findings, _ = read(
         "test a::b ... FAILED\nFAILED t.py::c - x\n--- FAIL: TestD (0s)", role="test"
     )
 
@@ -66,3 +74,28 @@ def test_build_errors_and_test_failures_are_read_from_plain_output():
         "TestD",
     ]
     assert findings.test_failures == 3
+
+
+@pytest.mark.parametrize(
+    ("said", "reason"),
+    [
+        ({"should_stop": True, "reason": "done"}, "done"),
+        ({"continue": False}, "guard_stop"),
+        ({"should_stop": "no"}, None),
+    ],
+)
+def test_a_guard_s_verdict(said, reason):
+    assert read(json.dumps(said))[1].stop_reason == reason
+
+
+@pytest.mark.parametrize(
+    ("value", "metrics"), [(3, {"size": 3}), ("0.5", {"size": 0.5}), ("inf", {}), ([], {})]
+)
+def test_a_metric_is_a_finite_number(value, metrics):
+    assert read(json.dumps({"size": value}))[1].metrics == metrics
+
+
+def test_a_secret_is_hidden_after_the_output_is_parsed():
+    kept, findings, _ = read('{"confidence": 0.1234}', secrets=["1234"])
+
+    assert (kept.stdout, findings.confidence) == ('{"confidence": 0.[REDACTED]}', 0.1234)

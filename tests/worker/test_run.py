@@ -232,6 +232,7 @@ def test_a_slot_s_death_leaves_another_run_s_diff_alone(project):
     project.workflow(
         {"id": "a", "command": f"{setup}; echo content > a"}, {"id": "b", "command": "echo {diff}"}
     )
+    project.allow_tasks(2)
     diffing = project.create()
     wait_for(lambda: project.lines("filtering"))
 
@@ -262,4 +263,4 @@ def test_unmasked_output_is_gone_from_the_database_once_nothing_can_read_it(own_
     assert project.run("echo token=abc", *per_item)["status"] == "completed"
 
     with sqlite3.connect(project.install.data.databases / "scheduler.db") as database:
-        assert database.execute("SELECT count(*) FROM outputs").fetchone() == (0,)
+        assert database.execute("SELECT count(*) FROM variables").fetchone() == (0,)

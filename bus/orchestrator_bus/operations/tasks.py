@@ -3,11 +3,12 @@
 A `task` field takes an id or any unique prefix of one.
 """
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
 from orchestrator_bus.access import Access
 from orchestrator_bus.operation import Operation, Page
+from orchestrator_bus.operations.agents import AgentState
 
 TaskStatus = Literal["created", "pending", "running", "paused", "completed", "failed", "cancelled"]
 
@@ -81,13 +82,6 @@ class StepProgress(TypedDict):
     running: int
 
 
-class AgentState(TypedDict):
-    name: str
-    enabled: bool
-    in_flight_items: int
-    capabilities: list[str]
-
-
 class TaskDetails(TypedDict):
     task: TaskSummary
     step_progress: list[StepProgress]
@@ -95,7 +89,7 @@ class TaskDetails(TypedDict):
     runs: list[RunInfo]
     events: list[EventInfo]
     agent_states: list[AgentState]
-    graph_debug: list[Any]
+    graph_debug: list[dict[str, Any]]  # The newest adaptive plans.
     truncated: list[str]  # The lists above that hold only their newest entries.
 
 
@@ -104,6 +98,39 @@ class TaskChange(TypedDict):
     status: TaskStatus
     message: str
     request_id: str
+
+
+class Recovered(TypedDict):
+    task_id: str
+    status: TaskStatus
+    message: str
+    recovered_items: int
+    request_id: str
+
+
+RehearsedKind = Literal["cycle", "run", "prehook", "skip", "finalize", "note"]
+
+
+class Rehearsed(TypedDict):
+    """One thing that a dry run would do."""
+
+    kind: RehearsedKind
+    cycle: int
+    step: str | None
+    item: str | None
+    agent: str | None
+    command: str | None
+    prompt: str | None
+    exit_code: int | None
+    detail: str | None
+
+
+class Rehearsal(TypedDict):
+    status: TaskStatus
+    reason: str | None
+    total_items: int
+    steps: list[Rehearsed]
+    is_cut: bool  # Whether it was stopped for being too long.
 
 
 class TaskPage(Page):
@@ -144,11 +171,8 @@ class FollowPage(Page):
     logs: list[LogEntry]
 
 
-class CreateTask(
-    Operation[TaskChange], name="task.create", access=Access.OPERATOR, target="task", for_runs=True
-):
-    """Create a task from a workflow, or a one-step task from a template, and queue it."""
-
+@dataclass(kw_only=True, eq=False, repr=False)
+class TaskRequest:
     project: str | None = None
     workspace: str | None = None
     workflow: str | None = None
@@ -160,8 +184,29 @@ class CreateTask(
     template: str | None = None
     capability: str | None = None  # With `template`; defaults to the template's name.
     profile: str | None = None  # With `template`.
+
+
+class CreateTask(
+    Operation[TaskChange],
+    TaskRequest,
+    name="task.create",
+    access=Access.OPERATOR,
+    target="task",
+    for_runs=True,
+):
+    """Create a task from a workflow, or a one-step task from a template, and queue it."""
+
     start: bool = True
     path: str | None = None  # PATH for its steps, in place of the daemon's.
+
+
+class RehearseTask(Operation[Rehearsal], TaskRequest, name="task.dry_run", access=Access.READ_ONLY):
+    """Walk the engine through a task, starting no process and storing nothing."""
+
+    manifest: bytes | None = None  # Taken as if it had been applied.
+    manifest_project: str | None = None  # For its documents that name none.
+    directory: str | None = None  # Its relative workspace paths start here.
+    stubs: dict[str, int] = field(default_factory=dict)  # Exit codes by step; 0 for the others.
 
 
 class StartTask(
@@ -177,6 +222,24 @@ class ResumeTask(Operation[TaskChange], name="task.resume", access=Access.OPERAT
 
     task: str
     reset_blocked: bool = False
+
+
+class RetryItem(Operation[TaskChange], name="task.retry", access=Access.OPERATOR, target="task"):
+    """Run one failing item of a failed or paused task again."""
+
+    item: str  # An id, or a unique prefix of one.
+
+
+class PreviewRetry(Operation[ItemInfo], name="task.preview_retry", access=Access.READ_ONLY):
+    """Read the item that a retry would reset, or say why it cannot be retried."""
+
+    item: str
+
+
+class RecoverTask(Operation[Recovered], name="task.recover", access=Access.OPERATOR, target="task"):
+    """Give up a task's runs whose worker is gone, and let it go on."""
+
+    task: str
 
 
 class PauseTask(Operation[TaskChange], name="task.pause", access=Access.OPERATOR, target="task"):

@@ -10,6 +10,7 @@ from typing import Literal, TypedDict
 
 from orchestrator_bus.access import Access
 from orchestrator_bus.operation import Operation
+from orchestrator_bus.operations.workspaces import Worktree
 
 MAX_ITEMS = 100_000
 SHOWN_COMMAND_CHARACTERS = 4000  # A thousand runs have to fit in a message.
@@ -67,8 +68,27 @@ class AgentCall:
     prompt: str  # A template.
     delivery: Delivery
     env: dict[str, str]
+    secrets: list[str]  # Those of its values that must be masked.
     directory: str  # Relative to the workspace.
     needs_json: bool
+
+
+@dataclass
+class TicketDuty:
+    """What to do about an item's tickets when a step ends."""
+
+    directory: str
+    document: str
+    step: str
+    on_failure: bool  # Write one if the step fails,
+    on_report: bool  # or if it reports one,
+    failure_is_excused: bool  # but not for a failure that is tolerated or will be retried.
+    closes: bool  # Close the engine's own if it succeeds and reports none.
+
+    def calls_for_one(self, *, has_failed: bool, has_reported: bool) -> bool:
+        if has_failed and self.failure_is_excused:
+            return False
+        return (has_failed and self.on_failure) or (has_reported and self.on_report)
 
 
 @dataclass
@@ -78,7 +98,7 @@ class Assignment:
     project: str
     work_dir: str
     artifacts_dir: str
-    command: str  # A template.
+    command: str  # A template. Empty for a `self_test` that is to find its own.
     variables: dict[str, str]  # Only those that the templates name.
     spills: dict[str, Spill]
     agent: AgentCall | None
@@ -88,6 +108,21 @@ class Assignment:
     runner: Runner
     timeout_secs: int
     stall_timeout_secs: int
+    worktree: Worktree | None = None  # Where it runs, in place of `work_dir`.
+    tickets: TicketDuty | None = None
+    ticket_paths: list[str] | None = None  # That variable's parts, which may hold spaces.
+    metrics: list[str] = field(default_factory=list)  # The numbers wanted of its result object.
+    keeps_report: bool = False  # Whether the whole of that object is wanted.
+    # If set, find out whether the step changes anything in git, outside these directories.
+    watches_all_but: list[str] | None = None
+
+    @property
+    def directory(self) -> str:
+        return self.worktree.path if self.worktree else self.work_dir
+
+    @property
+    def secrets(self) -> list[str]:
+        return self.agent.secrets if self.agent else []
 
 
 @dataclass
@@ -112,6 +147,18 @@ class Findings:
     build_errors: int = 0
     test_failures: int = 0
     invalid: str | None = None  # Why the output cannot be accepted.
+    stop_reason: str | None = None  # Set if, as a guard, it ends the loop.
+    metrics: dict[str, float] = field(default_factory=dict)
+    report: str | None = None  # The result object as JSON.
+    changed_files: bool | None = None  # None if that was not asked, or git cannot tell.
+
+
+@dataclass
+class TicketNews:
+    active: list[str] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)
+    closed: list[str] = field(default_factory=list)
+    error: str | None = None
 
 
 @dataclass
@@ -134,6 +181,7 @@ class Result:
     timeout_secs: int | None = None  # The limit that it ran into.
     output: Output = field(default_factory=Output)
     findings: Findings = field(default_factory=Findings)
+    tickets: TicketNews | None = None
     log: list[Chunk] = field(default_factory=list)  # The whole log, if it was short and quick.
 
 

@@ -8,12 +8,19 @@ from typing import Any, BinaryIO
 import click
 
 from orchestrator_bus.errors import Code, OrchestratorError
-from orchestrator_bus.operations.resources import ApplyManifest
-from orchestrator_bus.operations.tasks import CreateTask, PauseTask
+from orchestrator_bus.operations.resources import ApplyManifest, ResourceChange, ValidateManifest
+from orchestrator_bus.operations.tasks import CreateTask, PauseTask, RehearseTask, TaskRequest
 from orchestrator_cli import on_demand, output, progress
-from orchestrator_cli.command import Command, call, connect, output_option
+from orchestrator_cli.command import Command, call, connect, output_option, pairs
 from orchestrator_cli.commands import manifests
 from orchestrator_cli.commands.task import change, creation_options
+
+
+def _exit_codes(
+    context: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, int]:
+    codes = click.IntRange(0, 255)
+    return {k: codes(v, option, context) for k, v in pairs(context, option, given).items()}
 
 
 @click.command(cls=Command, mutates=True)
@@ -23,16 +30,36 @@ from orchestrator_cli.commands.task import change, creation_options
 @click.option("--agent-capability", "capability", help="With --template; by default its name.")
 @click.option("--profile", help="With --template: the ExecutionProfile.")
 @click.option("--detach", is_flag=True, help="Print the task's id and return.")
+@click.option("--dry-run", is_flag=True, help="Show what would run. Start and store nothing.")
+@click.option(
+    "--stub",
+    "stubs",
+    multiple=True,
+    callback=_exit_codes,
+    metavar="STEP=EXIT",
+    help="With --dry-run: a step's exit code, in place of 0. Repeatable.",
+)
 @output_option()
-def run(file: BinaryIO | None, detach: bool, form: str, **fields: Any) -> None:
+def run(
+    file: BinaryIO | None,
+    detach: bool,
+    dry_run: bool,
+    stubs: dict[str, int],
+    form: str,
+    **fields: Any,
+) -> None:
     """Create a task, show its output, and exit 0 only if it completes.
 
     With --file, the manifest is applied first, and a daemon is started if none is running.
     Ctrl-C pauses the task.
     """
+    if (stubs and not dry_run) or (dry_run and detach):
+        raise click.UsageError("--stub needs --dry-run, and --detach does not go with it.")
+    connect(start_daemon=file is not None)
+    if dry_run:
+        _rehearse(file, RehearseTask(**fields, stubs=stubs), form)
     request = CreateTask(**fields)
     if file:
-        connect(start_daemon=True)
         _apply(file, request)
     request.path = on_demand.own_path()
     if detach:
@@ -54,8 +81,23 @@ def run(file: BinaryIO | None, detach: bool, form: str, **fields: Any) -> None:
     progress.exit_as(task)
 
 
+def _rehearse(file: BinaryIO | None, request: RehearseTask, form: str) -> None:
+    from orchestrator_cli import dry_run
+
+    if file:
+        request.manifest, request.directory = manifests.read(file), os.getcwd()
+        request.manifest_project = request.project
+        preview = call(
+            ValidateManifest(
+                manifest=request.manifest, project=request.project, directory=request.directory
+            )
+        )
+        output.print_diagnostics(preview["warnings"])
+        _fill_in(request, preview["changes"])
+    dry_run.show(call(request), form)
+
+
 def _apply(file: BinaryIO, request: CreateTask) -> None:
-    """Apply the manifest, and take from it whatever the command line leaves open."""
     applied = call(
         ApplyManifest(
             manifest=manifests.read(file),
@@ -65,10 +107,14 @@ def _apply(file: BinaryIO, request: CreateTask) -> None:
         )
     )
     output.print_diagnostics(applied["warnings"])
-    changes = applied["changes"]
-    for each in changes:
+    for each in applied["changes"]:
         if each["action"] != "unchanged":
             output.note(manifests.describe_change(each))
+    _fill_in(request, applied["changes"])
+
+
+def _fill_in(request: TaskRequest, changes: list[ResourceChange]) -> None:
+    """Take from the manifest whatever the command line leaves open."""
     kind, name = (
         ("StepTemplate", request.template) if request.template else ("Workflow", request.workflow)
     )

@@ -17,7 +17,10 @@ from orchestrator_bus.operations.tasks import (
     ListItems,
     ListTasks,
     PauseTask,
+    PreviewRetry,
+    RecoverTask,
     ResumeTask,
+    RetryItem,
     StartTask,
     TaskChange,
     TaskDetails,
@@ -188,6 +191,29 @@ def pause(task_id: str, form: str) -> None:
 def resume(task_id: str, reset_blocked: bool, form: str) -> None:
     """Continue a paused task, or retry what failed in a failed one."""
     change(ResumeTask(task=task_id, reset_blocked=reset_blocked), form)
+
+
+@task.command(mutates=True)
+@click.argument("item_id")
+@click.option("-f", "--force", is_flag=True, help="Do it. Without this, only say what it resets.")
+@output_option()
+def retry(item_id: str, force: bool, form: str) -> None:
+    """Run one failing item again, with the task-scoped steps around it."""
+    if not force:
+        item = call(PreviewRetry(item=item_id))
+        what = f"item {item['id']} ({output.plain(item['label'])}, {item['status']})"
+        message = f"this would reset {what} and queue task {item['task_id']}"
+        raise OrchestratorError(Code.INVALID_ARGUMENT, message, "Add --force to do it.")
+    change(RetryItem(item=item_id), form)
+
+
+@task.command(mutates=True)
+@task_argument
+@output_option()
+def recover(task_id: str, form: str) -> None:
+    """Give up the steps whose worker is gone, and run them again."""
+    reply = call(RecoverTask(task=task_id))
+    output.show(reply, form, reply["message"])
 
 
 @task.command(mutates=True)

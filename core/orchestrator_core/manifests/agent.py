@@ -1,18 +1,21 @@
 """Agent: a command that takes a prompt, and the capabilities that it offers."""
 
+import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 from orchestrator_bus.operations.workers import Delivery
 from orchestrator_core.manifests.model import (
     Condition,
     EnvMap,
+    Fraction,
     Identifier,
     InnerPath,
     Model,
+    Name,
     Positive,
     Text,
 )
@@ -25,9 +28,16 @@ class CommandRule(Model):
     command: Text
 
 
+class KeyReference(Model):
+    name: Name
+    key: Identifier
+
+
 class EnvEntry(Model):
     name: Identifier | None = None
     value: str | None = None
+    fromRef: Name | None = None
+    refValue: KeyReference | None = None
 
     @field_validator("value", mode="before")
     @classmethod
@@ -35,11 +45,44 @@ class EnvEntry(Model):
         return info.context.at.spellings.get("value", value) if info.context else value
 
     def check(self, report: Report) -> None:
-        if any(map(report.is_faulty, ("name", "value", "fromRef", "refValue"))):
-            return
-        for field in ("name", "value"):
-            if getattr(self, field) is None:
-                report.error("missing_field", field, "is required", "Write `{name, value}`.")
+        if self.model_fields_set not in ({"name", "value"}, {"fromRef"}, {"name", "refValue"}):
+            remedy = "Write `{name, value}`, `{fromRef}` or `{name, refValue: {name, key}}`."
+            code = "missing_field" if len(self.model_fields_set) < 2 else "invalid_value"
+            report.error(code, (), "is not one of the three forms of an entry", remedy)
+
+
+class Weights(Model):
+    cost: float = 0.20
+    success_rate: float = 0.30
+    performance: float = 0.25
+    load: float = 0.25
+
+
+def _snake_case(value: Any) -> Any:
+    return re.sub(r"\B(?=[A-Z])", "_", value).lower() if isinstance(value, str) else value
+
+
+Strategy = Literal[
+    "capability_aware",
+    "cost_based",
+    "success_rate_weighted",
+    "performance_first",
+    "load_balanced",
+    "adaptive",
+]
+
+
+class Selection(Model):
+    strategy: Annotated[Strategy, BeforeValidator(_snake_case)] = "capability_aware"
+    weights: Weights = Weights()
+
+
+class HealthPolicy(Model):
+    closed: ClassVar[bool] = True
+
+    disease_threshold: Positive = 2
+    disease_duration_hours: Annotated[int, Field(ge=0, le=10**6)] = 5
+    capability_success_threshold: Fraction = 0.5
 
 
 class AgentMetadata(Model):
@@ -90,11 +133,10 @@ class Agent(Model):
     promptDelivery: Delivery = "arg"
     env: list[EnvEntry] = []
     metadata: AgentMetadata = AgentMetadata()
+    selection: Selection = Selection()
+    health_policy: HealthPolicy = HealthPolicy()
+    max_concurrent: Positive | None = None
     driver: Driver = Driver()
-
-    @property
-    def environment(self) -> dict[str, str]:
-        return self.driver.options.env | {str(each.name): str(each.value) for each in self.env}
 
     def check(self, report: Report) -> None:
         if report.is_faulty("command") or report.is_faulty(("driver", "provider")):

@@ -24,7 +24,7 @@ class _Generator(GenerateJsonSchema):
             if {"type": "null"} not in properties[name].get("anyOf", ()):
                 properties[name] = {"anyOf": [properties[name], {"type": "null"}]}
         for other, name in model.spellings.items():
-            properties[other] = properties[name]
+            properties[other] = properties[model.model_fields[name].alias or name]
         for name in required:
             names = [name, *(other for other, same in model.spellings.items() if same == name)]
             either = {"anyOf": [{"required": [each]} for each in names]}

@@ -26,7 +26,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from orchestrator_core.expressions import ExpressionError, compile_expression
 from orchestrator_core.manifests.reader import Map
 from orchestrator_core.manifests.report import Report
-from orchestrator_core.manifests.support import UNSUPPORTED, UNSUPPORTED_CEL_NAMES, check_support
+from orchestrator_core.manifests.support import UNSUPPORTED, check_support
 from orchestrator_core.templates import IDENTIFIER
 
 _ABSENT = object()  # Stands in for a required field that is not there.
@@ -42,6 +42,11 @@ class Model(BaseModel):
 
     def check(self, report: Report) -> None:
         """Report what is wrong between fields."""
+
+    def require(self, report: Report, field: str, purpose: str) -> None:
+        """Report a field that is optional in general, and is missing where it is needed."""
+        if getattr(self, field) in (None, {}, []) and not report.is_faulty(field):
+            report.error("missing_field", field, f"is required {purpose}", f"Add `{field}`.")
 
     @classmethod
     def unknown_key(cls, report: Report, key: str) -> None:
@@ -121,6 +126,7 @@ _REMEDIES = {
     "model_type": ("must be a mapping", "Write `key: value` lines under it."),
     "literal_error": ("is not one of the choices", "Use {expected}."),
     "greater_than_equal": ("is too small", "Use {ge} or more."),
+    "greater_than": ("is too small", "Use more than {gt}."),
     "less_than_equal": ("is too large", "Use {le} or less."),
     "too_long": ("has too many entries", "Use at most {max_length}."),
 }
@@ -158,13 +164,10 @@ def _as_written(data: Any) -> Any:
 
 def _compiles(text: str) -> str:
     try:
-        names = compile_expression(text).names
+        compile_expression(text)
     except ExpressionError as error:
         remedy = "Write a CEL condition, such as `cycle >= 2 && qa_failed`."
         raise refuse(f"is not valid CEL: {error}", remedy, "cel_invalid") from None
-    if tickets := names & UNSUPPORTED_CEL_NAMES:
-        message = f"uses {min(tickets)}, and tickets are not supported by this version"
-        raise refuse(message, "Use `qa_failed`.", "unsupported_feature")
     return text
 
 
@@ -186,5 +189,6 @@ InnerPath = Annotated[str, matching(r"[^\0]*", "holds a NUL", "Remove it.")]
 TextMap = Annotated[dict[str, str], BeforeValidator(_as_written)]
 EnvMap = Annotated[dict[Identifier, str], BeforeValidator(_as_written)]
 Condition = Annotated[str, AfterValidator(_compiles)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Count = Annotated[int, Field(ge=0, le=2**31 - 1)]

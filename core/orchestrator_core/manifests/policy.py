@@ -1,10 +1,19 @@
 """RuntimePolicy and ExecutionProfile: how a step's process is started."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from orchestrator_core.manifests.model import Model, Positive, Text
+from orchestrator_core.manifests.model import Model, Positive, Text, matching
 from orchestrator_core.manifests.report import Report
+
+Host = Annotated[
+    str,
+    matching(
+        r"([A-Za-z0-9_][A-Za-z0-9_.-]*|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?",
+        "is not a host",
+        "Write an exact name or address, with a `:port` if you like; no URL and no wildcard.",
+    ),
+]
 
 
 class RunnerPolicy(Model):
@@ -52,18 +61,21 @@ def combine(policies: Iterable[RuntimePolicy]) -> RuntimePolicy:
 class ExecutionProfile(Model):
     closed: ClassVar[bool] = True
 
-    mode: Literal["host"] = "host"
+    mode: Literal["host", "sandbox"] = "host"
     fs_mode: Literal["inherit", "workspace_readonly", "workspace_rw_scoped"] = "inherit"
     writable_paths: list[str] = []
     readable_paths: list[str] = []
     network_mode: Literal["inherit", "deny", "allowlist"] = "inherit"
-    network_allowlist: list[str] = []
+    network_allowlist: list[Host] = []
     max_memory_mb: Positive | None = None
     max_cpu_seconds: Positive | None = None
     max_processes: Positive | None = None
     max_open_files: Positive | None = None
 
     def check(self, report: Report) -> None:
-        if not report.is_faulty("mode"):
+        if self.mode == "sandbox":
+            if self.network_mode == "allowlist":
+                self.require(report, "network_allowlist", "for that network_mode")
+        elif not report.is_faulty("mode"):
             for field in self.model_dump(exclude_defaults=True):
                 report.error("invalid_value", field, "is not enforced in host mode", "Remove it.")

@@ -1,5 +1,6 @@
 """Gathering every problem of a manifest, each with its line, field and remedy."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from orchestrator_bus.errors import Code, Diagnostic, OrchestratorError
@@ -26,6 +27,18 @@ class Report:
 
     def warning(self, code: str, path: str | Path, message: str, remedy: str) -> None:
         self.add("warning", code, path, message, remedy)
+
+    def error_on_line(self, code: str, line: int, message: str, remedy: str) -> None:
+        """For a message that names its place itself."""
+        self.error(code, (), message, remedy)
+        self.diagnostics[-1].update({"field": None, "line": line or None})
+
+    def unique(self, code: str, ids: Iterable[tuple[Path, str]]) -> None:
+        seen = set()
+        for path, name in ids:
+            if name and name in seen:
+                self.error(code, path, f"{name!r:.260} is the id of an earlier one", "Rename one.")
+            seen.add(name)
 
     def add(self, level: Level, code: str, path: str | Path, message: str, remedy: str) -> None:
         path, line = self._locate(path)

@@ -1,8 +1,13 @@
 """One step of a workflow, and what follows from its id and capability."""
 
 import difflib
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
+from pydantic import Field
+
+from orchestrator_core.manifests.actions import ItemSelect, JsonPath, PostAction
 from orchestrator_core.manifests.model import (
     Condition,
     Count,
@@ -12,14 +17,13 @@ from orchestrator_core.manifests.model import (
     Positive,
     Status,
     Text,
-    matching,
 )
-from orchestrator_core.manifests.report import Report
-from orchestrator_core.manifests.support import UNSUPPORTED_BUILTINS
+from orchestrator_core.manifests.reader import Map, Seq
+from orchestrator_core.manifests.report import Path, Report
 from orchestrator_core.templates import ENGINE_OWNED
 
 Scope = Literal["task", "item"]
-Role = Literal["qa", "fix", "retest", "build", "test", "implement"]
+Role = Literal["qa", "fix", "retest", "build", "test", "implement", "self_test"]
 SideEffectClass = Literal[
     "none", "workspace_only", "idempotent_external", "non_idempotent_external"
 ]
@@ -45,15 +49,6 @@ _ADAPTING_IDS = {
 }
 _REMOVED = ("store_inputs", "store_outputs", "step_vars")
 
-JsonPath = Annotated[
-    str,
-    matching(
-        r"(\$|[\w-]+)(\.[\w-]+|\['[^'\\]*'\]|\[-?\d{1,9}\]|\[\*\])*",
-        "is not a JSON path",
-        "Write `$` and then any of `.key`, `['key']`, `[0]` and `[*]`.",
-    ),
-]
-
 
 class Prehook(Model):
     closed: ClassVar[bool] = True
@@ -70,9 +65,8 @@ class OnFailure(Model):
     status: Status | None = None
 
     def check(self, report: Report) -> None:
-        if self.action not in ("continue", "") and not (self.status or report.is_faulty("status")):
-            remedy = "Add the item status to set, such as `status: unresolved`."
-            report.error("missing_field", "status", f"is required for {self.action}", remedy)
+        if self.action not in ("continue", ""):
+            self.require(report, "status", f"for {self.action}")
 
 
 class OnSuccess(OnFailure):
@@ -92,13 +86,31 @@ class Capture(Model):
             report.error("invalid_value", "json_path", f"does not apply to {self.source}", remedy)
 
 
+class DriverRequirements(Model):
+    multiTurn: bool = False
+    sessionResume: bool = False
+    permissionEvents: bool = False
+    toolHosting: Literal["none", "stdio", "http"] = "none"
+    workspaceAccess: Literal["none", "read", "write"] = "write"
+
+
 class Behavior(Model):
     on_failure: OnFailure | None = None  # Absent is not `continue`: only that tolerates a failure.
     on_success: OnSuccess | None = None
     captures: list[Capture] = []
+    post_actions: list[PostAction] = []
     collect_artifacts: bool | None = None
     execution: Any = None
     side_effect_class: SideEffectClass | None = None
+    driverRequirements: DriverRequirements = DriverRequirements()
+
+
+class Retry(Model):
+    closed: ClassVar[bool] = True
+
+    max_attempts: Positive
+    delay_secs: Annotated[float, Field(ge=0, le=86_400)] = 1
+    backoff: Annotated[float, Field(ge=1, le=100)] = 2
 
 
 class Step(Model):
@@ -111,34 +123,66 @@ class Step(Model):
     required_capability: Text | None = None
     builtin: Text | None = None
     command: Text | None = None
+    chain_steps: list["Step"] = []
     template: Name | None = None
     execution_profile: Name | None = None
+    is_guard: bool | None = None
     max_parallel: Positive | None = None
     stagger_delay_ms: Count | None = None
     timeout_secs: Positive | None = None
     stall_timeout_secs: Positive | None = None
+    cost_preference: Literal["performance", "quality", "balance"] = "balance"
+    depends_on: list[Name] | None = None
+    retry: Retry | None = None
     prehook: Prehook | None = None
     behavior: Behavior = Behavior()
+    item_select_config: ItemSelect | None = None
 
     @property
     def capability(self) -> str:
         return self.required_capability or self.builtin or self.type or self.id
 
-    @property
-    def effective_builtin(self) -> str | None:
-        is_builtin = self.required_capability is None and self.capability in BUILTINS
-        return self.capability if is_builtin else None
+    @cached_property
+    def mode(self) -> str:
+        """`chain`, the name of a builtin, `command` or `agent`."""
+        if self.chain_steps:
+            return "chain"
+        if self.required_capability is None and self.capability in BUILTINS:
+            return self.capability
+        return "command" if self.command else "agent"
 
-    @property
+    @cached_property
     def role(self) -> Role | None:
+        if self.mode == "self_test":
+            return "self_test"
         return _ROLES.get(self.capability) or _ROLES.get(self.id)
 
     @property
+    def guards(self) -> bool:
+        return self.capability == "loop_guard" if self.is_guard is None else self.is_guard
+
+    @property
     def effective_scope(self) -> Scope:
-        if self.effective_builtin == "init_once":
+        if self.mode in ("init_once", "item_select") or self.guards:
             return "task"
         adapts = self.id in _ADAPTING_IDS and self.capability in _ITEM_IDS
         return self.scope or ("item" if adapts or self.id in _ITEM_IDS else "task")
+
+    @property
+    def collects_artifacts(self) -> bool:
+        written = self.behavior.collect_artifacts
+        return self.role in ("qa", "retest") if written is None else written
+
+    @property
+    def tolerates_failure(self) -> bool:
+        return bool(self.behavior.on_failure and self.behavior.on_failure.action == "continue")
+
+    @property
+    def returns_early(self) -> bool:
+        return bool(self.behavior.on_failure and self.behavior.on_failure.action == "early_return")
+
+    def has_action(self, *types: str) -> bool:
+        return any(action.type in types for action in self.behavior.post_actions)
 
     def check(self, report: Report) -> None:
         if self.builtin and self.required_capability:
@@ -147,27 +191,60 @@ class Step(Model):
         elif self.builtin and self.builtin not in BUILTINS:
             remedy = f"Use one of: {', '.join(BUILTINS)}."
             report.error("builtin_unknown", "builtin", f"{self.builtin!r:.60} is not known", remedy)
-        elif self.enabled and self.effective_builtin in UNSUPPORTED_BUILTINS:
-            report.error(
-                "unsupported_feature",
-                "builtin" if self.builtin else "type" if self.type else "id",
-                f"names the builtin {self.capability}, which is not supported by this version",
-                "Remove the step, or make it a command step with another name.",
-            )
+        elif self.mode == "item_select":
+            self.require(report, "item_select_config", "for item_select")
+        for index, child in enumerate(self.chain_steps):
+            if child.depends_on is not None:
+                field = ("chain_steps", index, "depends_on")
+                report.error("invalid_value", field, "does not apply inside a chain", "Remove it.")
+        for at, child in walk(self.chain_steps, ("chain_steps",), only_enabled=True):
+            if child.mode == "item_select" and self.scope == "item":
+                message = "compares items, so it cannot run once for each"
+                report.error("invalid_value", at, message, "Move it to a task-scoped step.")
+
+    @classmethod
+    def _known_fields(cls, data: Map, report: Report) -> dict[str, Any]:
+        _refuse_removed(data, report)
+        return super()._known_fields(data, report)
 
     @classmethod
     def unknown_key(cls, report: Report, key: str) -> None:
         safeguard = difflib.get_close_matches(key, ("prehook", "execution_profile"), cutoff=0.7)
         nested = "captures" if key == "capture" else key
-        if key in _REMOVED:
-            remedy = "Pass values on with `behavior.captures`."
-            if report.at[key]:  # type: ignore[index]
-                report.error("legacy_pipeline_variables_removed", key, "was removed", remedy)
-        elif safeguard:
+        if safeguard:
             remedy = f"Did you mean `{safeguard[0]}`?"
             report.error("unknown_field", key, "is not a known field", remedy)
-        elif nested in (*Behavior.model_fields, "post_actions"):
+        elif nested in Behavior.model_fields:
             remedy = f"Move it to `behavior.{nested}`."
             report.warning("unknown_field", key, "is not a step field and is dropped", remedy)
-        else:
+        elif key not in _REMOVED:
             super().unknown_key(report, key)
+
+
+def walk(
+    steps: Sequence[Step], at: Path = (), *, only_enabled: bool = False
+) -> Iterator[tuple[Path, Step]]:
+    """Each step with its path, and after a chain its children."""
+    for index, step in enumerate(steps):
+        if step.enabled or not only_enabled:
+            yield (*at, index), step
+            children = (*at, index, "chain_steps")
+            yield from walk(step.chain_steps, children, only_enabled=only_enabled)
+
+
+def _refuse_removed(step: Map, report: Report) -> None:
+    uses = [(key, step.lines[key]) for key in _REMOVED if step.get(key)]
+    behavior = step.get("behavior")
+    actions = behavior.get("post_actions") if isinstance(behavior, Map) else None
+    if isinstance(actions, Seq):
+        puts = [e for e in actions if isinstance(e, Map) and e.get("type") == "store_put"]
+        uses += [("a store_put post-action", each.line) for each in puts]
+        # Or the same mistake would be reported again, as an unknown type.
+        actions[:] = [each for each in actions if each not in puts]
+    for what, line in uses:
+        report.error_on_line(
+            "legacy_pipeline_variables_removed",
+            line,
+            f"step {step.get('id')!r:.260} uses {what}",
+            "Call `orchestrator store get` or `orchestrator store put` from the step instead.",
+        )

@@ -4,13 +4,7 @@ from typing import Any
 
 from orchestrator_core.manifests.report import Report
 
-UNSUPPORTED_KINDS = (
-    *("CustomResourceDefinition", "EnvStore", "SecretStore", "StoreBackendProvider"),
-    *("WorkflowStore", "Trigger", "SourceTaskBinding", "SourceTaskTemplate"),
-)
-
-UNSUPPORTED_BUILTINS = ("ticket_scan", "item_select", "loop_guard", "self_test")
-UNSUPPORTED_CEL_NAMES = {"active_ticket_count", "new_ticket_count", "retest_new_ticket_count"}
+UNSUPPORTED_KINDS = ("Trigger", "SourceTaskBinding", "SourceTaskTemplate")
 
 # Running without one of these would not do what the manifest says, so it is refused. Each field
 # lists the values that mean "off"; an empty or false value always does.
@@ -18,11 +12,9 @@ UNSUPPORTED: dict[str, dict[str, tuple[Any, ...]]] = {
     "Workspace": {
         "kind": ("code_repo",),
         "isolation": ("none",),
-        **dict.fromkeys(("self_referential", "repository", "setup", "copy_files"), ()),
-        **dict.fromkeys(("max_concurrent_tasks", "worker_selector"), ()),
+        **dict.fromkeys(("repository", "setup", "copy_files", "worker_selector"), ()),
     },
-    "Agent": dict.fromkeys(("max_concurrent", "worker_selector"), ()),
-    "EnvEntry": dict.fromkeys(("fromRef", "refValue"), ()),
+    "Agent": {"worker_selector": ()},
     "Driver": {
         "provider": ("shell",),
         "transport": ("cli",),
@@ -32,26 +24,8 @@ UNSUPPORTED: dict[str, dict[str, tuple[Any, ...]]] = {
         "permissionMode": ("governed",),
         **dict.fromkeys(("model", "maxTurns", "budgetCapUsd", "allowedTools"), ()),
     },
-    "Workflow": {
-        "item_isolation": ({"strategy": "none"},),
-        "adaptive": ({"enabled": False},),
-        "dynamic_steps": (),
-    },
-    "Loop": {"mode": ("once",)},
-    "Safety": {
-        "checkpoint_strategy": ("none",),
-        "profile": ("standard",),
-        **dict.fromkeys(("auto_rollback", "invariants", "budget"), ()),
-    },
-    "Step": dict.fromkeys(
-        (
-            *("chain_steps", "is_guard", "tty", "item_select_config", "approval"),
-            *("depends_on", "retry", "worker_selector"),
-        ),
-        (),
-    ),
-    "Behavior": dict.fromkeys(("post_actions", "driverRequirements"), ()),
-    "ExecutionProfile": {"mode": ("host",)},
+    "Safety": {"budget": ()},
+    "Step": dict.fromkeys(("tty", "approval", "worker_selector"), ()),
     "RuntimePolicy": {
         "action_audit_mode": ("compatibility",),
         **dict.fromkeys(("daily_budget", "notifications"), ()),
@@ -60,10 +34,10 @@ UNSUPPORTED: dict[str, dict[str, tuple[Any, ...]]] = {
 
 # These change nothing that a step does, so they are dropped with a warning.
 NO_EFFECT: dict[str, tuple[str, ...]] = {
-    "Workspace": ("health_policy", "shared_filesystem", "test_targets"),
-    "Agent": ("selection", "health_policy", "on_usage_limit"),
-    "Step": ("cost_preference",),
-    "Loop": ("agent_template", "guard", "convergence_expr"),
+    "Workspace": ("shared_filesystem", "test_targets"),
+    "Agent": ("on_usage_limit",),
+    "Loop": ("agent_template",),
+    "LoopLimits": ("agent_template",),
     "Safety": ("inflight_wait_timeout_secs", "inflight_heartbeat_grace_secs"),
     "RuntimePolicy": (
         *("attention_inbox_enabled", "handoff_enabled", "mutating_resume_enabled"),

@@ -5,18 +5,77 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from orchestrator_core.manifests.model import Condition, Count, Model, Positive, Status, Text
+from orchestrator_core.manifests.dependencies import check_dependencies
+from orchestrator_core.manifests.model import (
+    Condition,
+    Count,
+    Model,
+    Name,
+    Positive,
+    Status,
+    Text,
+    matching,
+)
 from orchestrator_core.manifests.report import Path, Report
-from orchestrator_core.manifests.step import SideEffectClass, Step
+from orchestrator_core.manifests.safety import Safety
+from orchestrator_core.manifests.step import Step, walk
 
 MAX_STEPS = 10_000
+UNBOUNDED_CYCLES = 100
+
+BranchPrefix = Annotated[
+    str,
+    matching(
+        r"(?!.*(\.\.|\.lock(/|$)))\w[\w.-]*(/\w[\w.-]*)*",
+        "cannot begin a branch name",
+        "Use letters, digits, `_`, `-`, `.` and `/`.",
+    ),
+]
 
 
-class Loop(Model):
-    mode: Literal["once"] = "once"
+class Convergence(Model):
+    engine: Literal["cel"] = "cel"
+    when: Condition
+    reason: str | None = None
+
+
+class LoopLimits(Model):
     max_cycles: Positive | None = None
     enabled: bool = True
     stop_when_no_unresolved: bool = True
+
+
+class Loop(LoopLimits):
+    mode: Literal["once", "fixed", "infinite"] = "once"
+    guard: LoopLimits = LoopLimits()  # The same three fields may stand here.
+    convergence_expr: list[Convergence] = []
+
+    @property
+    def last_cycle(self) -> int:
+        limit = self.max_cycles or self.guard.max_cycles or UNBOUNDED_CYCLES
+        return 1 if self.mode == "once" else limit
+
+    @property
+    def stops_when_resolved(self) -> bool:
+        return self.stop_when_no_unresolved and self.guard.stop_when_no_unresolved
+
+    @property
+    def stops_by_itself(self) -> bool:
+        """Whether the loop ends once no item is open, with no guard to say so."""
+        is_enabled = self.enabled and self.guard.enabled
+        return self.mode == "infinite" and is_enabled and self.stops_when_resolved
+
+    def check(self, report: Report) -> None:
+        for field in sorted(self.model_fields_set & self.guard.model_fields_set):
+            if getattr(self, field) != getattr(self.guard, field):
+                report.error("invalid_value", field, f"disagrees with `guard.{field}`", "Keep one.")
+        if self.guard.max_cycles or report.is_faulty("guard"):
+            return
+        if self.mode == "fixed":
+            self.require(report, "max_cycles", "for a fixed loop")
+        elif self.mode == "infinite" and "max_cycles" not in self.model_fields_set:
+            message = f"has no `max_cycles`, so it stops after {UNBOUNDED_CYCLES} cycles"
+            report.warning("loop_unbounded", "mode", message, "Set `max_cycles`.")
 
 
 class FinalizeRule(Model):
@@ -31,19 +90,33 @@ class Finalize(Model):
     rules: list[FinalizeRule] = []
 
 
-class Safety(Model):
-    closed: ClassVar[bool] = True
+class ItemIsolation(Model):
+    strategy: Literal["none", "git_worktree"] = "none"
+    branch_prefix: BranchPrefix = "orchestrator-item"
+    cleanup: Literal["after_workflow", "never"] = "after_workflow"
 
-    step_timeout_secs: Positive = 1800
-    stall_timeout_secs: Positive = 900
-    side_effect_class: SideEffectClass | None = None
-    max_consecutive_failures: Positive = 3
-    max_item_step_failures: Positive = 3
-    min_cycle_interval_secs: Count = 60
-    max_spawned_tasks: Count = 10
-    max_spawn_depth: Count = 3
-    spawn_cooldown_seconds: Count = 0
-    binary_snapshot: bool = False
+
+class DynamicStep(Model):
+    id: Name
+    step_type: Text
+    description: str | None = None
+    agent_id: Name | None = None
+    template: Text | None = None  # A StepTemplate's name, or else the prompt itself.
+    trigger: Condition | None = None
+    priority: int = 0
+    max_runs: Count | None = None
+
+
+class Adaptive(Model):
+    enabled: bool = False
+    planner_agent: Name | None = None
+    max_history: Annotated[int, Field(ge=0, le=1000)] = 10
+    temperature: float = 0.7
+    fallback_mode: Literal["soft_fallback", "fail_closed"] = "soft_fallback"
+
+    def check(self, report: Report) -> None:
+        if self.enabled:
+            self.require(report, "planner_agent", "for adaptive planning")
 
 
 class Workflow(Model):
@@ -54,6 +127,9 @@ class Workflow(Model):
     stagger_delay_ms: Count = 0
     loop: Loop = Loop()
     finalize: Finalize = Finalize()
+    item_isolation: ItemIsolation = ItemIsolation()
+    dynamic_steps: list[DynamicStep] = []
+    adaptive: Adaptive = Adaptive()
     safety: Safety = Safety()
 
     def is_replay_safe(self, step: Step) -> bool:
@@ -61,20 +137,60 @@ class Workflow(Model):
         declared = step.behavior.side_effect_class or self.safety.side_effect_class
         return declared not in (None, "non_idempotent_external")
 
+    def enabled_steps(self) -> Iterator[tuple[Path, Step]]:
+        """With the children of chains."""
+        return walk(self.steps, ("steps",), only_enabled=True)
+
     def conditions(self) -> Iterator[tuple[Path, str]]:
-        for index, step in enumerate(self.steps):
-            if step.prehook and step.prehook.when:
-                yield ("steps", index, "prehook", "when"), step.prehook.when
+        """The expressions that read variables."""
+        found: list[tuple[Path, str | None]] = [
+            ((*at, "prehook", "when"), step.prehook.when)
+            for at, step in self.enabled_steps()
+            if step.prehook
+        ]
         for index, rule in enumerate(self.finalize.rules):
-            if rule.when:
-                yield ("finalize", "rules", index, "when"), rule.when
+            found.append((("finalize", "rules", index, "when"), rule.when))
+        for index, each in enumerate(self.loop.convergence_expr):
+            found.append((("loop", "convergence_expr", index, "when"), each.when))
+        for index, extra in enumerate(self.dynamic_steps):
+            found.append((("dynamic_steps", index, "trigger"), extra.trigger))
+        return ((path, text) for path, text in found if text)
 
     def check(self, report: Report) -> None:
         if not any(step.enabled for step in self.steps) and not report.is_faulty("steps"):
             report.error("empty_workflow", "steps", "has no enabled step", "Add or enable one.")
-        seen = set()
-        for index, step in enumerate(self.steps):
-            if step.id and step.id in seen:
-                message = f"'{step.id}' is the id of an earlier step"
-                report.error("duplicate_step_id", ("steps", index, "id"), message, "Rename one.")
-            seen.add(step.id)
+        ids = [((*at, "id"), step.id) for at, step in walk(self.steps, ("steps",))]
+        if len(ids) > MAX_STEPS:
+            message = f"has more than {MAX_STEPS:,} steps, counting those in chains"
+            report.error("invalid_value", "steps", message, "Split the workflow.")
+        extras = [(("dynamic_steps", n, "id"), e.id) for n, e in enumerate(self.dynamic_steps)]
+        report.unique("duplicate_step_id", [*ids, *extras])
+        if not report.is_faulty("steps"):
+            check_dependencies(self.steps, report)
+            self._check_filters({step_id for _, step_id in ids}, report)
+            if self.safety.profile == "self_referential_probe":
+                self._check_probe(report)
+
+    def _check_filters(self, ids: set[str], report: Report) -> None:
+        for index, invariant in enumerate(self.safety.invariants):
+            for step_id in invariant.checkpoint_filter.steps:
+                if step_id not in ids:
+                    at = ("safety", "invariants", index, "checkpoint_filter")
+                    message = f"names the step {step_id!r:.60}, which is not in this workflow"
+                    report.warning("unknown_reference", at, message, "Correct or remove it.")
+
+    def _check_probe(self, report: Report) -> None:
+        """A probe tries the machinery out on the orchestrator's own source, and does no more."""
+
+        def refuse(path: Path, message: str) -> None:
+            remedy = "Change that, or use `safety.profile: standard`."
+            report.error("self_ref.probe_shape", path, f"{message} in a probe", remedy)
+
+        if self.loop.mode != "once":
+            refuse(("loop", "mode"), "must be `once`")
+        if self.safety.checkpoint_strategy != "git_tag":
+            refuse(("safety", "checkpoint_strategy"), "must be `git_tag`")
+        for at, step in self.enabled_steps():
+            is_plain = step.mode == "command" and step.role in (None, "implement")
+            if step.effective_scope != "task" or not (is_plain or step.mode == "self_test"):
+                refuse(at, "must be a task-scoped `self_test`, or a command with no QA role,")

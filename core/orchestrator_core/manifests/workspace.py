@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import ClassVar, Literal
 
-from orchestrator_core.manifests.model import InnerPath, Model
+from orchestrator_core.manifests.agent import HealthPolicy
+from orchestrator_core.manifests.model import InnerPath, Model, Positive
 from orchestrator_core.manifests.report import Report
 
 
@@ -15,6 +16,9 @@ class Workspace(Model):
     qa_targets: list[InnerPath] = []
     ticket_dir: InnerPath = ""
     artifacts_dir: InnerPath = ""
+    self_referential: bool = False
+    health_policy: HealthPolicy = HealthPolicy()
+    max_concurrent_tasks: Positive = 1
 
     @property
     def tickets(self) -> str:
@@ -23,6 +27,11 @@ class Workspace(Model):
     @property
     def artifacts(self) -> str:
         return self.artifacts_dir or ".orchestrator/artifacts"
+
+    @property
+    def spared(self) -> list[str]:
+        """The directories that hold our files, and not the user's work."""
+        return [self.tickets, self.artifacts]
 
     def check(self, report: Report) -> None:
         if not self.work_dir and not any(map(report.is_faulty, ("work_dir", "root_path", "kind"))):

@@ -1,7 +1,7 @@
 """Filling the holes of a scanned command."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from orchestrator_core.shell.hazards import hazard
 from orchestrator_core.shell.scan import Hole, Place, scan
@@ -25,8 +25,13 @@ class UnsafeValue(Exception):
         self.name = name
 
 
-def render_command(template: str, variables: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """Return the command, and the environment variables that it refers to."""
+def render_command(
+    template: str, variables: Mapping[str, str], ticket_paths: Sequence[str] | None = None
+) -> tuple[str, dict[str, str]]:
+    """Return the command, and the environment variables that it refers to.
+
+    A bare `{ticket_paths}` is one word for each path: those given, or else those of its value.
+    """
     if names_in(template).isdisjoint(variables):
         return template, {}
     carriers: dict[str, str] = {}  # From each value to the variable that carries it.
@@ -55,7 +60,8 @@ def render_command(template: str, variables: Mapping[str, str]) -> tuple[str, di
         elif part.name not in variables:
             pieces.append(f"{{{part.name}}}")
         elif part.name == "ticket_paths" and part.place is Place.BARE:
-            pieces.append(" ".join(fill(part, path) for path in variables[part.name].split()))
+            paths = variables[part.name].split() if ticket_paths is None else ticket_paths
+            pieces.append(" ".join(fill(part, path) for path in paths))
         else:
             pieces.append(fill(part, variables[part.name]))
     return "".join(pieces), {carrier: value for value, carrier in carriers.items()}

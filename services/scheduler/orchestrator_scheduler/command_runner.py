@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.link import Link
 from orchestrator_bus.operations.run_command import CommandResult, RunCommand
-from orchestrator_core.redaction import MASK, redact
+from orchestrator_core.redaction import redact
 from orchestrator_core.shell import MAX_VALUE_BYTES
 from orchestrator_scheduler.resources.catalog import Catalog
 from orchestrator_scheduler.workers.fleet import Fleet
@@ -19,7 +19,6 @@ _QUEUE_SECS = 20  # Less than the timeout, so that commands that call each other
 _WORKER_PATIENCE_SECS = 10  # After a restart, workers count only from their next heartbeat.
 _KILL_SECS = 15
 _SHOWN_CHARACTERS = 2000
-_SHORTEST_SECRET = 4
 
 
 class CommandRunner:
@@ -68,10 +67,8 @@ class CommandRunner:
     def explain(self, project: str, result: CommandResult) -> str:
         """How a command failed, and the end of what it said, without the project's secrets."""
         said = result["stderr"].decode(errors="replace")
-        for value in sorted(self._catalog.secret_values(project), key=len, reverse=True):
-            if len(value) >= _SHORTEST_SECRET:
-                said = said.replace(value, MASK.decode())
-        said = redact(said, self._catalog.policy(project).runner.redaction_patterns).strip()
+        patterns = self._catalog.policy(project).runner.redaction_patterns
+        said = redact(said, patterns, self._catalog.secret_values(project)).strip()
         return f"{result['failure']}{': ' * bool(said)}{said[-_SHOWN_CHARACTERS:]}"
 
     async def _send(self, request: RunCommand) -> CommandResult:

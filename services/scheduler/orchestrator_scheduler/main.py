@@ -9,6 +9,7 @@ from orchestrator_core.settings import Settings
 from orchestrator_core.storage.database import Database
 from orchestrator_scheduler import daemon
 from orchestrator_scheduler.scheduler import Scheduler
+from orchestrator_scheduler.tasks import errands
 from orchestrator_scheduler.upkeep import sweep
 from orchestrator_scheduler.workers import leases
 
@@ -24,6 +25,7 @@ async def serve(settings: Settings, stop: asyncio.Event) -> None:
     await scheduler.look(lambda _: None)  # Load before serving.
     Service("scheduler", link, scheduler, scheduler.outbox).open(scheduler.fleet.note_presence)
     in_background(leases.keep(scheduler))
+    in_background(errands.serve(scheduler))
     swept = asyncio.Event()
     in_background(sweep.keep(scheduler, swept))
     if settings.on_demand:

@@ -45,8 +45,8 @@ class Scheduler:
         self.vault = Vault(database, self.keyring)
         self.catalog = Catalog(database, self.vault)
         self.fleet = Fleet(link)
-        self.dispatcher = Dispatcher(self.catalog, self.fleet)
-        self.board = Board(database, self.writer, self.dispatcher, self.fleet, self.notices)
+        self.dispatcher = Dispatcher(database, self.catalog, self.fleet)
+        self.board = Board(database, self.writer, self.dispatcher, self.catalog, self.notices)
         self.checker = Checker()
         self.commands = CommandRunner(link, self.fleet, self.catalog, settings.data_dir.path)
         # Held from checking a change to custom resources, through its hooks, to its commit.
@@ -69,9 +69,14 @@ class Scheduler:
     def commit(self, call: Call, change: Callable[[Batch], T]) -> Awaitable[T]:
         return self.outbox.commit(call, change)
 
-    def excuse_caller(self, call: Call) -> None:
-        """A step that waits for another task must not keep that task from a slot."""
-        if call.caller.project and self.fleet.excuse(call.caller.actor.removeprefix("run:")):
+    def excuse_caller(self, call: Call, awaited: str | None = None) -> None:
+        """A step that waits for another task must not keep it from a slot, or from its seat."""
+        run_id = call.caller.actor.removeprefix("run:")
+        host = self.fleet.holder(run_id) if call.caller.project else None
+        if host and host.id != awaited:
+            self.fleet.excuse(run_id)
+            if guest := self.board.tasks.get(awaited or ""):
+                self.dispatcher.seats.lend(host, run_id, guest)
             self.writer.wake()
 
     async def _locate(self, call: Call) -> None:

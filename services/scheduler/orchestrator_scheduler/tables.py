@@ -50,6 +50,14 @@ resources = Table(
     required("updated_at", Double),
 )
 
+agents = Table(
+    "agents",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    required("record", LargeBinary),
+)
+
 tasks = Table(
     "tasks",
     metadata,
@@ -68,6 +76,10 @@ tasks = Table(
     required("finished_items", Integer),
     required("failed_items", Integer),
     required("position", LargeBinary),
+    Column("waiting_for", Text),
+    Column("parent_id", Id),
+    Column("spawn_reason", Text),
+    required("spawn_depth", Integer),
     Column("ended_at", Double),  # Set while it is completed, failed or cancelled.
     Column("events_pruned_at", Double),
     Column("logs_expired_at", Double),
@@ -94,7 +106,7 @@ items = Table(
     required("status", Text),
     required("failing", Boolean),
     Column("last_error", LargeBinary),
-    required("lane", LargeBinary),
+    required("details", LargeBinary),
     Column("started_at", Double),
     Column("completed_at", Double),
     required("updated_at", Double),
@@ -106,7 +118,8 @@ runs = Table(
     metadata,
     Column("task_id", Id, primary_key=True),
     Column("number", BigInteger, primary_key=True),
-    required("order_no", Integer),  # 0 for the task's own lane.
+    required("order_no", Integer),  # 0 for a task-scoped step.
+    required("branch", Integer),  # Which of the task's lanes.
     required("item_id", Id),
     required("step", Text),
     required("attempt", Integer),
@@ -117,6 +130,8 @@ runs = Table(
     Column("exit_code", Integer),
     required("stdout_bytes", BigInteger),  # In its log files.
     required("stderr_bytes", BigInteger),
+    required("stdout_received", BigInteger),  # The same, before secrets were hidden.
+    required("stderr_received", BigInteger),
     required("started_at", Double),
     Column("ended_at", Double),
     required("template", LargeBinary),
@@ -124,14 +139,14 @@ runs = Table(
     sqlite_with_rowid=False,
 )
 
-# What later steps can read of a run. There is no row if that is nothing.
-outputs = Table(
-    "outputs",
+# Only those that something may still read.
+variables = Table(
+    "variables",
     metadata,
     Column("task_id", Id, primary_key=True),
-    Column("order_no", Integer, primary_key=True),
-    Column("number", BigInteger, primary_key=True),
-    required("output", LargeBinary),
+    Column("order_no", Integer, primary_key=True),  # 0 for the task's own.
+    Column("name", Text, primary_key=True),
+    required("value", LargeBinary),
 )
 
 # Events and log entries take their ids from one sequence, so one cursor reads both in order.
@@ -164,4 +179,4 @@ logs = Table(
     sqlite_with_rowid=False,
 )
 
-OF_A_TASK = (plans, items, runs, outputs, events, logs)
+OF_A_TASK = (plans, items, runs, variables, events, logs)

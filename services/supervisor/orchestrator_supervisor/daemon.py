@@ -98,7 +98,9 @@ def _await_ready(settings: Settings, pid: int, log_start: int) -> None:
         while not os.waitpid(pid, os.WNOHANG)[0] and time.monotonic() < give_up:
             with suppress(OrchestratorError):
                 is_bound = not sockets.probe(data_dir.client_socket)
-                if is_bound and all(each["ready"] for each in client.call(GetReadiness())):
+                # A daemon with no usable key still serves, if only to be given one.
+                states = client.call(GetReadiness()) if is_bound else []
+                if states and all(each["ready"] or each["name"] == "keyring" for each in states):
                     return
             time.sleep(0.02)
     with open(data_dir.log_file, errors="replace") as log_file:

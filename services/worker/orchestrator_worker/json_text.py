@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -40,15 +40,16 @@ def result_object(text: str) -> dict[str, Any] | None:
 
 def extract(text: str, path: str) -> str | None:
     """The value at `path` in the first candidate that has it: a string as it is, else as JSON."""
-    query = _compile(path)
-    for candidate in _candidates(text):
-        # The library would take a string for a document that is still to be parsed.
-        is_container = isinstance(candidate, dict | list)
-        found = query.findall(candidate) if is_container else [candidate] * (path == "$")
-        if found:
-            value = found if "[*]" in path else found[0]
-            return clean(value if isinstance(value, str) else compact(value))
-    return None
+    return next(map(_as_text, _values(_candidates(text), path)), None)
+
+
+def extract_array(text: str, path: str) -> list[Any] | None:
+    return next((each for each in _values(_candidates(text), path) if isinstance(each, list)), None)
+
+
+def field(element: Any, path: str) -> str | None:
+    """As `extract`, in a value that is parsed already. A null is no value."""
+    return next((_as_text(each) for each in _values([element], path) if each is not None), None)
 
 
 def compact(value: Any) -> str:
@@ -58,6 +59,19 @@ def compact(value: Any) -> str:
 def clean(text: str) -> str:
     """JSON can spell half of a surrogate pair, which nothing else can carry."""
     return text.encode(errors="replace").decode()
+
+
+def _values(candidates: Iterable[Any], path: str) -> Iterator[Any]:
+    query = _compile(path)
+    for candidate in candidates:
+        # The library would take a string for a document that is still to be parsed.
+        is_container = isinstance(candidate, dict | list)
+        if found := query.findall(candidate) if is_container else [candidate] * (path == "$"):
+            yield found if "[*]" in path else found[0]
+
+
+def _as_text(value: Any) -> str:
+    return clean(value if isinstance(value, str) else compact(value))
 
 
 def _candidates(text: str) -> Iterator[Any]:

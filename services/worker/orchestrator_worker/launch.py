@@ -1,14 +1,16 @@
 """From an assignment to the process that is started for it."""
 
 import os
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator_bus.operations.workers import SHOWN_COMMAND_CHARACTERS, AgentCall, Assignment
-from orchestrator_core.redaction import redact
+from orchestrator_core.redaction import hide, redact
 from orchestrator_core.shell import MAX_VALUE_BYTES, UnsafeValue, render_command
 from orchestrator_core.templates import render_text
+from orchestrator_worker.self_test import detect_test_command
 from orchestrator_worker.spills import Spills
 
 _MAX_PROMPT_BYTES = 16 * 2**20
@@ -30,7 +32,7 @@ class CannotStart(Exception):
 
 
 def touches_files(assignment: Assignment) -> bool:
-    return bool(assignment.spills or assignment.agent)
+    return bool(assignment.spills or assignment.agent or not assignment.command)
 
 
 def prepare(
@@ -38,9 +40,11 @@ def prepare(
 ) -> tuple[Launch, str]:
     """Return what to start, and the command as people will see it."""
     agent, runner = assignment.agent, assignment.runner
-    cwd = os.path.join(assignment.work_dir, agent.directory) if agent else assignment.work_dir
+    cwd = os.path.join(assignment.directory, agent.directory) if agent else assignment.directory
     if not os.path.isdir(cwd):
         raise CannotStart(f"[work_dir_not_found] {cwd} is not a directory")
+    if not assignment.command:
+        assignment = replace(assignment, command=_test_command(cwd))
     spills = Spills(assignment)
     variables = assignment.variables | spills.render(assignment.command, _INLINE_BYTES)
     env, stdin = {}, os.devnull
@@ -69,8 +73,16 @@ def prepare(
         timeout_secs=assignment.timeout_secs,
         stall_secs=assignment.stall_timeout_secs,
     )
-    shown = render_text(assignment.command, variables)[:SHOWN_COMMAND_CHARACTERS]
-    return launch, redact(shown, runner.redaction_patterns)
+    # Secrets go before the cut, which could leave half of one.
+    shown = hide(render_text(assignment.command, variables), assignment.secrets)
+    return launch, redact(shown[:SHOWN_COMMAND_CHARACTERS], runner.redaction_patterns)
+
+
+def _test_command(directory: str) -> str:
+    if command := detect_test_command(Path(directory)):
+        return command
+    lack = f"nothing in {directory} says how to run its tests; give the step a `command`"
+    raise CannotStart(f"[self_test_command_missing] {lack}")
 
 
 def _render_prompt(assignment: Assignment, agent: AgentCall, spills: Spills) -> str:
@@ -89,7 +101,7 @@ def _render_command(
     assignment: Assignment, variables: dict[str, str]
 ) -> tuple[str, dict[str, str]]:
     try:
-        return render_command(assignment.command, variables)
+        return render_command(assignment.command, variables, assignment.ticket_paths)
     except UnsafeValue as error:
         has_file = error.name in assignment.spills
         remedy = (

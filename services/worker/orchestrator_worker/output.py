@@ -2,19 +2,23 @@
 
 import math
 import re
+from contextlib import suppress
 from typing import Any
 
 from orchestrator_bus.operations.workers import Assignment, Findings, Output
+from orchestrator_core.secrecy import hide_in
 from orchestrator_worker import json_text
 
 KEPT_BYTES = 8 * 2**20
 
 _MOST_PROBLEMS = 1000
+_MOST_REPORT_CHARACTERS = 2**18
 _PROVIDER_ERROR = re.compile(
     r"rate[ -]limited|quota (?:exceeded|exhausted|resets in)|authentication failed|invalid api key",
     re.IGNORECASE,
 )
 _PLACE = re.compile(r"([^\s:]+):(\d{1,9})(?::(\d{1,9}))?")
+_TICKET_WORD = re.compile(r"\b(severity|category)=([\w-]+)")
 _FAILED_TEST = re.compile(r"\s*(?:test (\S+) \.\.\. FAILED|FAILED (\S+)|--- FAIL: (\S+))")
 
 
@@ -38,14 +42,17 @@ class Tail:
 
 def read(
     assignment: Assignment, exit_code: int, stdout: str, stderr: str
-) -> tuple[Output, Findings]:
+) -> tuple[Output, Findings, list[Any]]:
+    """The last is its artifacts. Secrets are hidden after parsing, so that they cannot spoil it."""
     result = json_text.result_text(stdout)
     text = stdout if result is None else result
     reported = json_text.result_object(text)
     output = Output(stdout, stderr, result) if assignment.keeps_output else Output()
-    findings = _findings(reported) if reported is not None else Findings()
-    if reported is None:
-        findings.artifact_kinds = ["ticket"] * min(stdout.count("[TICKET:"), _MOST_PROBLEMS)
+    if reported is not None:
+        artifacts = [each for each in _listed(reported, "artifacts") if isinstance(each, dict)]
+        findings = _findings(assignment, reported)
+    else:
+        artifacts, findings = _ticket_lines(stdout), Findings()
         findings.invalid = _why_invalid(assignment, exit_code, stdout, stderr)
     if assignment.role == "build":
         errors = _listed(reported, "build_errors") or _build_errors(f"{stdout}\n{stderr}")
@@ -59,16 +66,34 @@ def read(
             if (value := json_text.extract(source, wanted.json_path)) is not None:
                 output.extracted[wanted.variable] = value
                 break
-    return output, findings
+    findings.artifact_kinds = [json_text.clean(str(each.get("kind"))[:100]) for each in artifacts]
+    if assignment.secrets:
+        hide_in(output, assignment.secrets)
+        hide_in(findings, assignment.secrets)
+    return output, findings, artifacts
 
 
-def _findings(reported: dict[str, Any]) -> Findings:
-    artifacts = (each for each in _listed(reported, "artifacts") if isinstance(each, dict))
-    return Findings(
-        confidence=_score(reported.get("confidence")),
-        quality_score=_score(reported.get("quality_score")),
-        artifact_kinds=[json_text.clean(str(each.get("kind"))[:100]) for each in artifacts],
+def _findings(assignment: Assignment, reported: dict[str, Any]) -> Findings:
+    findings = Findings(_score(reported.get("confidence")), _score(reported.get("quality_score")))
+    if reported.get("should_stop") is True or reported.get("continue") is False:
+        findings.stop_reason = json_text.clean(str(reported.get("reason") or "guard_stop")[:1000])
+    for name in assignment.metrics:
+        with suppress(KeyError, TypeError, ValueError, OverflowError):
+            if math.isfinite(number := float(reported[name])):
+                findings.metrics[name] = number
+    if assignment.keeps_report:
+        findings.report = json_text.compact(reported)[:_MOST_REPORT_CHARACTERS]
+    return findings
+
+
+def _ticket_lines(stdout: str) -> list[dict[str, Any]]:
+    lines = (
+        [line for line in stdout.split("\n") if "[TICKET:" in line] if "[TICKET:" in stdout else []
     )
+    return [
+        {"kind": "ticket", **dict(_TICKET_WORD.findall(line[:1000])), "content": line[:1000]}
+        for line in lines[:_MOST_PROBLEMS]
+    ]
 
 
 def _score(value: Any) -> float:

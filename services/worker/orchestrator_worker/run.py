@@ -5,14 +5,14 @@ import os
 import signal
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import structlog
 
 from orchestrator_bus.errors import OrchestratorError
 from orchestrator_bus.operations.workers import Assignment, Ending, Exit, Progress, Result
 from orchestrator_core.runtime.service import in_background
-from orchestrator_worker import launch, output
+from orchestrator_worker import git, launch, output, ticket_duty
 from orchestrator_worker.run_log import RunLog
 from orchestrator_worker.slots import End, Pieces, Slot
 
@@ -30,7 +30,11 @@ class Run:
         self.has_ended = False  # Its processes have; its result may still be in the making.
         self._worker = worker
         self._log = RunLog(
-            assignment.run, assignment.runner.redaction_patterns, worker.link, worker.home.path
+            assignment.run,
+            assignment.runner.redaction_patterns,
+            worker.link,
+            worker.home.path,
+            secrets=assignment.secrets,
         )
         self._tails = {"stdout": output.Tail(), "stderr": output.Tail()}
         self._prompt_file = f"{worker.home.path}/{assignment.run}.prompt"
@@ -39,9 +43,10 @@ class Run:
         self._slot: Slot | None = None
         self._pid: int | None = None
         self._killed_as: Ending | None = None
+        self._files_before: str | None = None
 
     def begin(self) -> None:
-        if launch.touches_files(self.assignment):
+        if launch.touches_files(self.assignment) or self.assignment.watches_all_but:
             in_background(self._begin_in_thread())
         else:
             self._start(self._prepare())
@@ -87,6 +92,7 @@ class Run:
         """What to start, or why nothing can be."""
         home = self._worker.home
         try:
+            self._files_before = self._fingerprint()
             prepared, self._command = launch.prepare(
                 self.assignment, home.step_env(self.token), home.tools, self._prompt_file
             )
@@ -140,8 +146,9 @@ class Run:
         if self.assignment.agent:
             with suppress(FileNotFoundError):
                 os.unlink(self._prompt_file)
-        short_log = self._log.take_if_short()
-        if short_log is None or self.assignment.extractions:
+        self._log.close()
+        short_log, assignment = self._log.take_if_short(), self.assignment
+        if short_log is None or assignment.tickets or self._files_before:
             in_background(self._end_slowly(result))
         else:
             result.log = short_log
@@ -159,13 +166,24 @@ class Run:
     def _read_output(self, result: Result) -> None:
         if result.exit_code == Exit.INTERRUPTED:
             return
+        assignment, artifacts = self.assignment, list[Any]()
         stdout, stderr = self._tails["stdout"].text(), self._tails["stderr"].text()
         try:
-            result.output, result.findings = output.read(
-                self.assignment, result.exit_code, stdout, stderr
+            result.output, result.findings, artifacts = output.read(
+                assignment, result.exit_code, stdout, stderr
             )
+            if self._files_before:
+                result.findings.changed_files = self._fingerprint() != self._files_before
         except Exception as error:  # A run that never reports would hold its task for ever.
             log.exception("output_not_read", task_id=self.assignment.task, run_id=result.run)
             result.findings.invalid = f"its output could not be read: {error!r:.200}"
         if result.findings.invalid and result.exit_code == 0:
             result.exit_code = Exit.INVALID_OUTPUT
+        if assignment.tickets:
+            result.tickets = ticket_duty.perform(assignment, result, artifacts, stdout, stderr)
+
+    def _fingerprint(self) -> str | None:
+        spared = self.assignment.watches_all_but
+        with suppress(OrchestratorError):  # It is only for a warning.
+            return git.fingerprint(self.assignment.directory, spared) if spared else None
+        return None

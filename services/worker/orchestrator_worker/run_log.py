@@ -5,6 +5,7 @@ import os
 import tempfile
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -19,6 +20,7 @@ _PARCEL_BYTES = 4 * 2**20
 _PARCEL_CHUNKS = 1000
 _MEMORY_BYTES = 8 * 2**20  # Past this, what waits for the scheduler waits on disk.
 _RETRY_SECS = 0.25
+_STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
 
 class _Waiting(NamedTuple):
@@ -40,12 +42,13 @@ class RunLog:
         scratch: Path,
         max_bytes: int = 2**30,
         end_bytes: int = 8 * 2**20,
+        secrets: Sequence[str] = (),
     ) -> None:
         self._run = run
         self._link = link
         self._scratch = scratch
         self._room, self._end_bytes = max_bytes - end_bytes, end_bytes
-        self._redactors = {"stdout": Redactor(patterns), "stderr": Redactor(patterns)}
+        self._redactors = {stream: Redactor(patterns, secrets) for stream in _STREAMS}
         self._offsets = {"stdout": 0, "stderr": 0}
         self._backlog: deque[_Waiting] = deque()
         self._in_memory = 0
@@ -55,7 +58,15 @@ class RunLog:
         self._end_size = self._dropped = 0
 
     def add(self, stream: Stream, at: float, raw: bytes) -> None:
-        data = self._redactors[stream].feed(raw)
+        self._add_masked(stream, at, self._redactors[stream].feed(raw))
+
+    def close(self) -> None:
+        """What was held back as the possible start of a secret turns out not to be one."""
+        for stream, redactor in self._redactors.items():
+            if rest := redactor.flush():
+                self._add_masked(stream, time.time(), rest)
+
+    def _add_masked(self, stream: Stream, at: float, data: bytes) -> None:
         if not self._end and len(data) <= self._room:
             self._room -= len(data)
             self._queue(stream, at, data)

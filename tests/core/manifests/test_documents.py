@@ -32,10 +32,10 @@ def problems(*args, **options):
         (
             "Workflow",
             "{steps: [{id: a}], loop: {mode: fixed}}",
-            "unsupported_feature",
-            "spec.loop.mode",
+            "missing_field",
+            "spec.loop.max_cycles",
         ),
-        ("Workflow", "{steps: [{id: self_test}]}", "unsupported_feature", "spec.steps[0].id"),
+        ("Workflow", "{steps: [{id: a, tty: true}]}", "unsupported_feature", "spec.steps[0].tty"),
         ("Workflow", "{steps: [{id: a, enabled: yes}]}", "invalid_value", "spec.steps[0].enabled"),
         ("Workflow", "{steps: [{id: a, prehok: {}}]}", "unknown_field", "spec.steps[0].prehok"),
         (
@@ -48,7 +48,7 @@ def problems(*args, **options):
             "Workflow",
             "{steps: [{id: a, step_vars: {a: b}}]}",
             "legacy_pipeline_variables_removed",
-            "spec.steps[0].step_vars",
+            None,
         ),
         (
             "Workflow",
@@ -61,7 +61,7 @@ def problems(*args, **options):
         ("Agent", "{capabilities: [a]}", "driver_config_invalid", "spec.command"),
         ("Agent", "{driver: {provider: claude}}", "unsupported_feature", "spec.driver.provider"),
         ("Agent", "{command: a, prompt_delivery: mail}", "invalid_value", "spec.prompt_delivery"),
-        ("Agent", "{command: a, env: [{name: A}]}", "missing_field", "spec.env[0].value"),
+        ("Agent", "{command: a, env: [{name: A}]}", "missing_field", "spec.env[0]"),
         (
             "Agent",
             "{command: a, driver: {options: {cwd: ../x}}}",
@@ -72,9 +72,9 @@ def problems(*args, **options):
         ("ExecutionProfile", "{network_mode: deny}", "invalid_value", "spec.network_mode"),
         (
             "ExecutionProfile",
-            "{mode: sandbox, network_mode: deny}",
-            "unsupported_feature",
-            "spec.mode",
+            "{mode: sandbox, network_mode: allowlist, network_allowlist: ['*.example.com']}",
+            "invalid_value",
+            "spec.network_allowlist[0]",
         ),
         ("RuntimePolicy", "{runner: {shel: /bin/sh}}", "unknown_field", "spec.runner.shel"),
         ("workflow", "{}", "unknown_kind", "kind"),
@@ -105,7 +105,11 @@ def test_numbers_in_text_keep_their_spelling():
     spec = "{command: a, env: [{name: V, value: 1.10}], driver: {options: {env: {B: True}}}}"
     (agent,), found = parse("Agent", spec, "{name: a, labels: {v: 010}}")
 
-    assert (agent.spec.environment, agent.metadata.labels, found) == (
+    assert (
+        agent.spec.driver.options.env | {"V": agent.spec.env[0].value},
+        agent.metadata.labels,
+        found,
+    ) == (
         {"B": "True", "V": "1.10"},
         {"v": "010"},
         [],
@@ -132,3 +136,73 @@ def test_the_project_comes_from_the_flag_or_the_document_but_not_both():
 )
 def test_scope_and_role_follow_from_id_and_capability(fields, scope, role):
     assert (Step(**fields).effective_scope, Step(**fields).role) == (scope, role)
+
+
+@pytest.mark.parametrize(
+    ("rest", "code", "field"),
+    [
+        ("{id: b, chain_steps: [{id: a}]}]", "duplicate_step_id", "steps[1].chain_steps[0].id"),
+        ("], dynamic_steps: [{id: a, step_type: x}]", "duplicate_step_id", "dynamic_steps[0].id"),
+        ("{id: b, depends_on: [z]}]", "unknown_reference", "steps[1].depends_on"),
+        ("{id: qa}, {id: b, depends_on: [a]}]", "unknown_reference", "steps[2].depends_on"),
+        ("{id: qa, depends_on: [a]}]", "invalid_value", "steps[1].depends_on"),
+        ("{id: b, depends_on: [b]}]", "dependency_cycle", "steps[1].depends_on"),
+        ("{id: b, retry: {max_attempts: 0}}]", "invalid_value", "steps[1].retry.max_attempts"),
+        ("{id: item_select}]", "missing_field", "steps[1].item_select_config"),
+        (
+            "{id: item_select, item_select_config: {strategy: threshold, metric_var: m}}]",
+            "missing_field",
+            "steps[1].item_select_config.threshold",
+        ),
+        (
+            "{id: b, behavior: {post_actions: [{type: spawn_task}]}}]",
+            "missing_field",
+            "steps[1].behavior.post_actions[0].goal",
+        ),
+        ("], loop: {max_cycles: 1, guard: {max_cycles: 2}}", "invalid_value", "loop.max_cycles"),
+        ("], adaptive: {enabled: true}", "missing_field", "adaptive.planner_agent"),
+        (
+            "], item_isolation: {branch_prefix: a..b}",
+            "invalid_value",
+            "item_isolation.branch_prefix",
+        ),
+        ("], safety: {invariants: [{id: i}]}", "missing_field", "safety.invariants[0].check"),
+        (
+            "], safety: {invariants: [{id: i, check: {command: c, expects: 1}}]}",
+            "unknown_field",
+            "safety.invariants[0].check.expects",
+        ),
+        (
+            "], safety: {profile: self_referential_probe, checkpoint_strategy: git_tag}",
+            "self_ref.probe_shape",
+            "steps[0]",
+        ),
+    ],
+)
+def test_one_mistake_in_a_workflow_gives_one_error(rest, code, field):
+    spec = "{steps: [{id: a}, " + rest + "}"
+
+    assert problems("Workflow", spec) == [("error", code, f"spec.{field}")]
+
+
+def test_each_removed_way_of_passing_values_is_named():
+    child = (
+        "{id: b, enabled: false, store_inputs: [x], behavior: {post_actions: [{type: store_put}]}}"
+    )
+    _, found = parse("Workflow", f"{{steps: [{{id: a, step_vars: {{}}, chain_steps: [{child}]}}]}}")
+
+    assert [each["message"] for each in found] == [
+        "step 'b' uses store_inputs",
+        "step 'b' uses a store_put post-action",
+    ]
+
+
+def test_an_invariant_is_stored_as_it_can_be_read_again():
+    invariant = "{name: i, check: {command: c, expect: 1.0}, on_violation: halt}"
+    (workflow,), _ = parse(
+        "Workflow", f"{{steps: [{{id: a}}], safety: {{invariants: [{invariant}]}}}}"
+    )
+    stored = workflow.spec.stored()
+
+    assert stored["safety"]["invariants"][0]["check"] == {"command": "c", "expect": "1.0"}
+    assert type(workflow.spec).model_validate(stored) == workflow.spec

@@ -61,32 +61,8 @@ def test_a_fix_repairs_neither_an_ordinary_step_nor_a_later_test():
     assert Simulation(step("fix"), step("test")).play(test=1).task.status == "failed"
 
 
-def test_a_reported_ticket_fails_qa_even_with_exit_code_0():
-    simulation = Simulation(step("qa"))
-    simulation.finish("qa", artifact_kinds=["ticket"])
-
-    assert simulation.task.reason == "step 'qa' failed: it reported a ticket"
-
-
 def test_a_step_with_no_agent_fails():
     simulation = Simulation(step("work", command=None), agents=[])
 
     assert simulation.payloads("step_finished")[0]["exit_code"] == -8
     assert "[no_agent_available]" in simulation.task.reason
-
-
-@pytest.mark.parametrize(
-    ("when", "exit_code", "rule", "outcome"),
-    [
-        ("cycle == 1", 0, "mine", ("completed", ["fixed"])),
-        ("cycle == 2", 0, "no_rule_matched", ("failed", ["unresolved"])),
-        ("unset", 0, "mine", ("failed", ["unresolved"])),
-        ("cycle == 1", 1, "step_failed", ("failed", ["unresolved"])),
-    ],
-)
-def test_custom_finalize_rules(when, exit_code, rule, outcome):
-    rules = {"rules": [{"id": "mine", "when": when, "status": "fixed"}]}
-    simulation = Simulation(step("one"), finalize=rules).play(one=exit_code)
-
-    assert simulation.payloads("item_finalize_evaluated")[0]["rule_id"] == rule
-    assert simulation.outcome == outcome

@@ -1,14 +1,8 @@
 import pytest
 
 from orchestrator_bus.operations.workers import Spill
-from orchestrator_core.manifests.agent import Agent
 from orchestrator_scheduler.engine.conditions import typed
-from orchestrator_scheduler.engine.selection import Candidate, choose
-from support.simulation import TASK_ID, Simulation, step
-
-
-def capturing(id, var, source="stdout", **fields):
-    return step(id, behavior={"captures": [{"var": var, "source": source}]}, **fields)
+from support.simulation import TASK_ID, Simulation, agent, capturing, step
 
 
 def test_an_assignment_carries_only_the_variables_that_it_names():
@@ -87,26 +81,34 @@ def test_a_task_scoped_agent_cannot_read_an_item_s_output():
 
 def test_the_first_true_command_rule_replaces_the_agent_s_command():
     rules = [{"when": "unset == 1", "command": "no"}, {"when": "step == 'work'", "command": "yes"}]
-    agent = Candidate("a", Agent.model_validate({"command": "usual", "command_rules": rules}))
+    simulation = Simulation(step("work", command=None), agents=[agent(command_rules=rules)])
 
-    assert (
-        Simulation(step("work", command=None), agents=[agent]).assignments["work"].command == "yes"
-    )
+    assert simulation.assignments["work"].command == "yes"
 
 
-def test_the_cheapest_agent_is_chosen_and_equals_take_turns():
-    usual, cheap = (
-        Agent(command="x"),
-        Agent.model_validate({"command": "x", "metadata": {"cost": 1}}),
-    )
+def test_variables_last_across_cycles():
+    steps = step("read", command="echo {v}"), capturing("write", "v")
+    simulation = Simulation(*steps, loop={"mode": "fixed", "max_cycles": 2})
+    simulation.finish("read").finish("write", stdout="first")
 
-    assert choose([Candidate("a", usual), Candidate("z", cheap, in_flight=9)]).name == "z"
-    assert (
-        choose([Candidate("a", usual, in_flight=1), Candidate("b", usual, last_chosen=9)]).name
-        == "b"
+    assert simulation.assignments["read"].spills["v"].value == "first"
+
+
+def test_a_retried_step_sees_what_its_first_attempt_saw():
+    again = step("two", command="echo {prev_stdout}", retry={"max_attempts": 2})
+    simulation = Simulation(step("one"), again).finish("one", stdout="input")
+    simulation.finish("two", 1, stdout="noise").wait()
+
+    assert simulation.assignments["two"].spills["prev_stdout"].value == "input"
+
+
+def test_self_test_leaves_its_verdict_and_warns_when_nothing_was_implemented():
+    after = step(
+        "report", when="!self_test_passed && self_test_exit_code == 2", command="{self_test_errors}"
     )
-    assert (
-        choose([Candidate("a", usual, last_chosen=2), Candidate("b", usual, last_chosen=1)]).name
-        == "b"
-    )
-    assert choose([Candidate("b", usual), Candidate("a", usual)]).name == "a"
+    simulation = Simulation(step("implement"), step("self_test", command=None), after)
+    simulation.finish("implement", changed_files=False).finish("self_test", 2, stdout="1 failed")
+
+    assert simulation.assignments["self_test"].command == ""
+    assert simulation.assignments["report"].spills["self_test_errors"].value == "1 failed"
+    assert simulation.each("empty_change_check", "step") == ["self_test"]

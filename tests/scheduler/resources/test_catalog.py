@@ -38,6 +38,12 @@ async def start(path, *documents):
         drain_secs=1,
         lease_secs=1,
         stall_timeout_mins=1,
+        event_retention_days=0,
+        log_retention_days=0,
+        task_retention_days=0,
+        event_cleanup_interval_secs=3600,
+        event_archive_enabled=False,
+        event_archive_dir=path,
         log_level="error",
         log_format="json",
     )

@@ -110,6 +110,7 @@ def test_a_wide_task_does_not_keep_a_later_one_waiting(own_project):
         {"id": "a", "scope": "item", "command": f"echo {{goal}} >> ledger; {until('go')}"},
         max_parallel=50,
     )
+    project.allow_tasks(2)
     wide = project.create(goal="wide")
     wait_for(lambda: project.lines("ledger"))
     narrow = project.create(goal="narrow", target_files=["items/0000.md"])

@@ -1,5 +1,6 @@
 """Random workflows, failures, pauses and losses, with the task reloaded from its rows at random."""
 
+import os
 import random
 import uuid
 from collections import Counter
@@ -14,16 +15,25 @@ from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler import main, tables
 from orchestrator_scheduler.engine import inputs
+from orchestrator_scheduler.engine.state import ENDED, RETIRED, UNFINISHED
 from orchestrator_scheduler.tasks import records
 from orchestrator_scheduler.tasks.ledger import Ledger
 from support import simulation as simulations
-from support.simulation import Simulation, step
+from support.random_workflows import random_workflow
+from support.simulation import Simulation
+
+HISTORIES = int(os.environ.get("HISTORIES", 500))
 
 
 class StoredSimulation(Simulation):
-    def __init__(self, ledger, connection, *steps, **options):
-        self.ledger, self.connection, self.is_stored = ledger, connection, False
+    """It stores every turn, and takes its time over errands."""
+
+    def __init__(self, rng, ledger, connection, *steps, **options):
+        self.rng, self.ledger, self.connection, self.is_stored = rng, ledger, connection, False
         super().__init__(*steps, **options)
+
+    def answers_now(self):
+        return self.rng.random() < 0.7
 
     def note(self, effects):
         super().note(effects)
@@ -32,88 +42,129 @@ class StoredSimulation(Simulation):
     def restart(self):
         batch = Batch(self.connection)
         if not self.is_stored:
-            self.ledger.add_task(batch, self.task, "name")
+            self.ledger.add_task(batch, self.task, "name", None)
             self.is_stored = True
         self.ledger.write(batch)
         row = self.connection.execute(select(tables.tasks).filter_by(id=self.task.id)).one()
         before, self.task = self.task, records.load_task(self.connection, row)
         self.connection.commit()
         assert readable(self.task) == readable(before)
+        self.unanswered, self.wake_at = [], None
         self.feed(inputs.Tick())
 
 
 def readable(task):
-    items = [
-        (i.id, i.status, i.failing, i.lane, i.values if i.status != "qa_passed" else None)
-        for i in task.items
-    ]
+    def lane(it):
+        return vars(it) | {"item": None, "is_held": None}
+
+    position = vars(task.position) | {"lanes": [lane(each) for each in task.position.lanes]}
     return (
-        task.status,
-        task.position,
-        task.values if task.status != "completed" else None,
-        items,
-        {k: run.state for k, run in task.runs.items()},
+        (task.status, task.reason, task.values, task.finished_items, task.failed_items),
+        position | {"branches": task.position.branches.strip(".")},
+        [vars(item) | {"lane": lane(item.lane)} for item in task.items],
+        {run.id: (run.state, run.step.id, lane(run.lane)) for run in task.runs.values()},
     )
 
 
-def random_workflow(rng):
-    captures = {"captures": [{"var": "v", "source": "stdout"}]}
-    steps = [
-        step(
-            f"s{number}",
-            rng.choice([None, None, "continue", "early_return:unresolved"]),
-            rng.choice([None, None, "qa_file_path != 'b'"]),
-            scope=rng.choice(["task", "item", "item"]),
-            max_parallel=rng.choice([None, None, 1, 2]),
-            behavior=dict(captures),
-        )
-        for number in range(rng.randint(1, 5))
-    ]
-    return steps, {
-        "paths": list("abcde")[: rng.randint(1, 5)],
-        "max_parallel": 3,
-        "slots": rng.randint(1, 4),
-    }
-
-
 def check_limits(task):
-    assert len(task.runs) <= task.segment.max_parallel
-    for step_id, count in Counter(run.step.id for run in task.runs.values()).items():
+    runs = task.runs.values()
+    assert len(runs) <= task.segment.max_parallel
+    assert sum(run.agent is not None for run in runs) <= 2
+    for step_id, count in Counter(run.step.id for run in runs).items():
         assert count <= (task.plan.step_by_id[step_id].max_parallel or 3)
+    assert task.finished_items == sum(item.status not in UNFINISHED for item in task.items)
+    assert task.failed_items == sum(item.failing for item in task.items)
+
+
+class Referee:
+    """Knows from the outside what has finished and what has failed."""
+
+    def __init__(self):
+        self.finished, self.failures, self.epoch = set(), {}, 0
+
+    def key(self, task, run):
+        return self.epoch, task.position.cycle, run.item and run.item.id, run.step.id
+
+    def note(self, task, run, exit_code):
+        if run.lane.job.kind != "step":
+            return
+        lineage, owner = task.plan.lineage(run.step), run.item and run.item.id
+        if not any(each.retry for each in lineage[not exit_code :]):
+            self.finished.add(self.key(task, run))
+        is_open_to_doubt = any(
+            each.retry or each.tolerates_failure or each.role for each in lineage
+        )
+        if not exit_code:
+            self.failures.pop((owner, run.step.id), None)
+        elif not is_open_to_doubt:
+            self.failures[owner, run.step.id] = run.item
+
+    def check(self, task):
+        for run in task.runs.values():
+            assert self.key(task, run) not in self.finished, "a finished step ran again"
+        if task.status == "completed":
+            standing = (
+                item for item in self.failures.values() if not item or is_counted(task, item)
+            )
+            assert not list(standing), "an untolerated failure ended as completed"
+
+    def begin_again(self):
+        self.epoch, self.failures = self.epoch + 1, {}
+
+
+def is_counted(task, item):
+    return task.items[item.order_no - 1].status not in RETIRED
+
+
+def finish_some_run(rng, simulation, referee):
+    task, roll = simulation.task, rng.random()
+    run = rng.choice(list(task.runs.values()))
+    which = simulations.name(run)
+    if roll < 0.06:
+        simulation.feed(inputs.RunLost(run.id, rng.random() < 0.5, True))
+    elif roll < 0.12:
+        simulation.feed(inputs.RunSilent(run.id))
+    elif run.state == "stopping" and roll < 0.8:
+        simulation.finish(which, -5)
+    else:
+        exit_code = rng.choice([0] * 12 + [1, 1, -4])
+        referee.note(task, run, exit_code)
+        ids = [f"g{rng.getrandbits(32)}" for _ in range(rng.randint(0, 2))]
+        stop = "enough" if rng.random() < 0.2 else None
+        simulation.finish(which, exit_code, ids, metrics={"size": rng.random()}, stop_reason=stop)
+    simulation.feed(inputs.Tick())  # An agent may have come free.
 
 
 def play(rng, simulation):
-    finished, untolerated = set(), False
-    for _ in range(2000):
-        task = simulation.task
-        if task.status in ("completed", "failed"):
-            break
+    referee = Referee()
+    for _ in range(20_000):
+        task, roll = simulation.task, rng.random()
         check_limits(task)
-        assert not finished & set(simulation.running), "a finished step ran again"
-        assert task.runs or task.status == "paused", "the task is stuck"
-        roll = rng.random()
-        if roll < 0.15:
+        referee.check(task)
+        if task.status in ENDED and task.at_rest:
+            if task.status != "failed" or referee.epoch or roll < 0.5:
+                return
+            referee.begin_again()
+            simulation.feed(inputs.Start(reset_blocked=True))
+            continue
+        is_due = task.runs or simulation.unanswered or simulation.wake_at is not None
+        assert is_due or task.status == "paused", "the task is stuck"
+        if roll < 0.1:
             simulation.restart()
-        elif roll < 0.3 or not task.runs:
+        elif task.status != "failed" and (roll < 0.2 or not is_due):
             with suppress(OrchestratorError):
                 simulation.feed(rng.choice([inputs.Pause(), inputs.Start(), inputs.Start()]))
-        else:
-            run = rng.choice(list(task.runs.values()))
-            which = simulations.name(run)
-            if roll < 0.35:
-                simulation.feed(inputs.RunLost(run.id, rng.random() < 0.5, True))
-            elif roll < 0.4:
-                simulation.feed(inputs.RunSilent(run.id))
-            elif run.state == "stopping" and roll < 0.8:
-                simulation.finish(which, -5)
-            else:
-                exit_code = rng.choice([0] * 8 + [1, -4])
-                action = run.step.behavior.on_failure
-                untolerated |= exit_code != 0 and not (action and action.action == "continue")
-                finished.add(which)
-                simulation.finish(which, exit_code, stdout=rng.choice(["", f"{which}\0"]))
-    assert simulation.task.status == ("failed" if untolerated else "completed")
-    assert simulation.task.finished_items == len(simulation.task.items)
+        elif simulation.unanswered and (roll < 0.6 or not task.runs):
+            number, errand = simulation.unanswered.pop(0)
+            is_lost = rng.random() < 0.2
+            simulation.feed(
+                inputs.NoAnswer(number) if is_lost else simulation.world.answer(number, errand)
+            )
+        elif simulation.wake_at is not None and (roll < 0.5 or not task.runs):
+            simulation.wait()
+        elif task.runs:
+            finish_some_run(rng, simulation, referee)
+    raise AssertionError("the task never ended")
 
 
 def test_no_history_breaks_the_engine_s_promises(tmp_path, database_url, monkeypatch):
@@ -121,13 +172,17 @@ def test_no_history_breaks_the_engine_s_promises(tmp_path, database_url, monkeyp
     data_dir.create()
     settings = SimpleNamespace(data_dir=data_dir, database_url=database_url)
     database = Database.open(settings, "scheduler", main.MIGRATIONS)
-    ledger = Ledger(database)
+    ledger, endings = Ledger(database), Counter()
     with database.engine.connect() as connection:
-        for seed in range(60 if database_url else 300):
+        for seed in range(HISTORIES // 10 if database_url else HISTORIES):
+            print("seed", seed)
             rng = random.Random(seed)
             monkeypatch.setattr(simulations, "TASK_ID", str(uuid.UUID(int=rng.getrandbits(128))))
             steps, options = random_workflow(rng)
-            simulation = StoredSimulation(ledger, connection, *steps, **options)
+            simulation = StoredSimulation(rng, ledger, connection, *steps, **options)
             play(rng, simulation)
             simulation.restart()
+            assert simulation.task.position.children <= 4
+            endings[simulation.task.status] += 1
     database.engine.dispose()
+    assert min(endings["completed"], endings["failed"]) > endings.total() / 5

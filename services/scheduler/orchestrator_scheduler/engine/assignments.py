@@ -1,23 +1,29 @@
 """What a worker needs to know for one run."""
 
 from orchestrator_bus.operations.workers import AgentCall, Assignment, Extraction, Runner, Spill
-from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.policy import RunnerPolicy
 from orchestrator_core.manifests.step import Step
 from orchestrator_core.templates import names_in
+from orchestrator_scheduler.engine import tickets
+from orchestrator_scheduler.engine.selection import Candidate
 from orchestrator_scheduler.engine.state import Run, Task
 from orchestrator_scheduler.engine.variables import Variables
 
 _STRICT_IDS = ("qa", "fix", "retest", "guard", "adaptive_plan")
+_BRIEF = "adaptive.brief"  # Carries a planner's prompt, whose text is not a template.
 
 
-def assign(task: Task, run: Run, agent: Agent | None, runner: RunnerPolicy) -> Assignment:
-    step, plan = run.step, task.plan
-    safety = plan.workflow.safety
-    call = _call(task, step, agent) if agent else None
+def assign(task: Task, run: Run, chosen: Candidate | None, runner: RunnerPolicy) -> Assignment:
+    step, plan, job = run.step, task.plan, run.lane.job
+    safety, is_step = plan.workflow.safety, job.kind == "step"
+    call = _call(task, run, chosen) if chosen else None
     names = names_in(run.template) | names_in(call.prompt) if call else names_in(run.template)
-    variables, spills = _gather(Variables(task, run.item, step.id), names)
-    agent_timeout = agent.driver.options.timeoutSecs if agent else None
+    known = Variables(task, run.item, step.id)
+    variables, spills = _gather(known, frozenset() if job.kind == "probe" else names)
+    if job.kind == "planner":
+        variables[_BRIEF] = job.data["prompt"]
+    agent_timeout = chosen.agent.driver.options.timeoutSecs if chosen else None
+    watches = step.role == "implement" and "self_test" in plan.roles
     return Assignment(
         run=run.id,
         task=task.id,
@@ -29,7 +35,7 @@ def assign(task: Task, run: Run, agent: Agent | None, runner: RunnerPolicy) -> A
         spills=spills,
         agent=call,
         role=step.role,
-        keeps_output=plan.reads_output_of(step),
+        keeps_output=job.kind == "probe" or (is_step and _keeps_output(task, step)),
         extractions=[
             Extraction(each.var, "stderr" if each.source == "stderr" else "stdout", each.json_path)
             for each in step.behavior.captures
@@ -44,6 +50,12 @@ def assign(task: Task, run: Run, agent: Agent | None, runner: RunnerPolicy) -> A
         ),
         timeout_secs=step.timeout_secs or agent_timeout or safety.step_timeout_secs,
         stall_timeout_secs=step.stall_timeout_secs or safety.stall_timeout_secs,
+        worktree=known.worktree,
+        tickets=tickets.duty(task, run.lane, step) if is_step and plan.uses_tickets else None,
+        ticket_paths=_ticket_paths(known, variables.get("ticket_paths")),
+        metrics=plan.metrics,
+        keeps_report=job.kind == "planner",
+        watches_all_but=plan.workspace.spared if watches else None,
     )
 
 
@@ -51,19 +63,35 @@ def text_size(assignment: Assignment) -> int:
     """The bytes of the parts that can be large."""
     texts = [assignment.command, *assignment.variables.values()]
     texts += [spill.value or "" for spill in assignment.spills.values()]
-    if assignment.agent:
-        texts += [assignment.agent.prompt, *assignment.agent.env.values()]
+    if agent := assignment.agent:
+        texts += [agent.prompt, *agent.env.values(), *agent.secrets]
     return sum(len(text.encode()) for text in texts)
 
 
-def _call(task: Task, step: Step, agent: Agent) -> AgentCall:
-    strict = any(step.id == name or step.id.endswith(f"_{name}") for name in _STRICT_IDS)
+def _ticket_paths(known: Variables, text: str | None) -> list[str] | None:
+    """The paths that the variable was joined from, unless something has taken its place."""
+    paths = [known.in_workspace(path) for path in known.tickets()] if text else []
+    return paths if paths and " ".join(paths) == text else None
+
+
+def _keeps_output(task: Task, step: Step) -> bool:
+    is_captured = any(
+        each.source in ("stdout", "stderr") and not each.json_path
+        for each in step.behavior.captures
+    )
+    return is_captured or step.mode == "self_test" or task.plan.reads_output_of(step)
+
+
+def _call(task: Task, run: Run, chosen: Candidate) -> AgentCall:
+    step, agent = run.step, chosen.agent
+    is_strict = any(step.id == name or step.id.endswith(f"_{name}") for name in _STRICT_IDS)
     return AgentCall(
-        prompt=task.plan.prompts[step.template] if step.template else "{goal}",
+        prompt=f"{{{_BRIEF}}}" if run.lane.job.kind == "planner" else task.plan.prompt_of(step),
         delivery=agent.promptDelivery,
-        env=agent.environment,
+        env=chosen.environment.values,
+        secrets=chosen.environment.secrets,
         directory=agent.driver.options.cwd,
-        needs_json=strict and step.id != "ticket_fix",
+        needs_json=step.guards or (is_strict and step.id != "ticket_fix"),
     )
 
 

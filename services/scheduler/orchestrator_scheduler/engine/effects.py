@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from orchestrator_bus.operations.workers import Assignment
-from orchestrator_core.manifests.step import Step
-from orchestrator_scheduler.engine.state import Item, Run, Task, Values
+from orchestrator_bus.operation import Operation
+from orchestrator_bus.operations.workers import Assignment, Result
+from orchestrator_core.manifests.actions import PostAction
+from orchestrator_scheduler.engine.state import Item, Lane, Run, Task, Value
 
 
 class Event(NamedTuple):
@@ -16,15 +17,43 @@ class Event(NamedTuple):
 
 
 @dataclass
+class FindItems:
+    """Answer with the paths of the task's items."""
+
+
+@dataclass
+class Spawn:
+    """Create a child, and answer with its id in the same transaction."""
+
+    action: PostAction
+    goal: str
+    name: str
+    workflow: str | None
+
+
+@dataclass
+class PutEntry:
+    store: str
+    key: str
+    value: str
+
+
+Errand = FindItems | Spawn | PutEntry | Operation[Any]  # An operation is for a worker.
+
+
+@dataclass
 class Effects:
     events: list[Event] = field(default_factory=list)
     items: list[Item] = field(default_factory=list)  # New or changed, as are `runs`.
     runs: list[Run] = field(default_factory=list)
+    # An owner's variable, with no value if it is gone. With no name, all of them are.
+    values: list[tuple[Item | None, str | None, Value | None]] = field(default_factory=list)
     start: list[Assignment] = field(default_factory=list)
     kill: list[Run] = field(default_factory=list)
-    forgotten: list[Item | None] = field(default_factory=list)  # Lanes whose outputs can go.
-    find_items: bool = False  # Answer with ItemsFound, or Fail.
-    wake_at: float | None = None  # Answer with Tick.
+    results: list[tuple[Run, Result]] = field(default_factory=list)  # For their agents' records.
+    errands: list[tuple[int, Errand]] = field(default_factory=list)  # Give each an Answer.
+    wants_agent: bool = False  # Give a Tick when the project's agents change.
+    wake_at: float | None = None  # Give a Tick.
 
 
 @dataclass
@@ -34,34 +63,47 @@ class Turn:
     task: Task
     now: float
     effects: Effects
+    work: float = 0  # Spent on expressions.
 
     def emit(self, event: str, item: Item | None = None, /, **payload: Any) -> None:
-        routine = self._is_routine(event, item, payload)
-        self.effects.events.append(Event(event, item.id if item else None, payload, routine))
+        self.record(event, item.id if item else None, payload, of_one_item=item is not None)
 
-    def emit_step(self, event: str, item: Item | None, step: Step, /, **payload: Any) -> None:
-        """The events of a task-scoped step are attached to the first item."""
-        about = {
-            "step": step.id,
-            "step_id": step.id,
-            "step_scope": "item" if item else "task",
-            "cycle": self.task.position.cycle,
-            "item": item.path if item else None,
-        }
-        item_id, routine = (item or self.task.items[0]).id, self._is_routine(event, item, payload)
-        self.effects.events.append(Event(event, item_id, about | payload, routine))
+    def record(
+        self, event: str, item_id: str | None, payload: dict[str, Any], *, of_one_item: bool
+    ) -> None:
+        is_trouble = "error" in payload or event in ("worker_lost", "invariant_violated")
+        routine = of_one_item and len(self.task.items) > 1 and not is_trouble
+        self.effects.events.append(Event(event, item_id, payload, routine))
 
     def changed(self, item: Item | None) -> None:
-        if item:  # The task's own lane is stored after every turn.
+        if item:  # The task's own lanes and sheet are stored after every turn.
             self.effects.items.append(item)
 
-    def forget_values(self, item: Item | None) -> None:
-        """Nothing will read a lane's variables again. They can be large, and are not masked."""
-        owner = item or self.task
-        if owner.values.has_output:
-            self.effects.forgotten.append(item)
-        owner.values = Values()
+    def ask(self, lane: Lane, errand: Errand) -> None:
+        """Hold a lane until its current job has an answer."""
+        task = self.task
+        task.errands_asked += 1
+        task.errands[task.errands_asked], lane.is_held = lane, True
+        self.effects.errands.append((task.errands_asked, errand))
 
-    def _is_routine(self, event: str, item: Item | None, payload: dict[str, Any]) -> bool:
-        is_trouble = "error" in payload or event == "worker_lost"
-        return item is not None and len(self.task.items) > 1 and not is_trouble
+    def delay(self, lane: Lane, until: float, purpose: str) -> None:
+        lane.not_before, lane.delayed_for = until, purpose
+
+    def wake(self, at: float) -> None:
+        earlier = self.effects.wake_at
+        self.effects.wake_at = at if earlier is None else min(at, earlier)
+
+    def set_value(self, item: Item | None, name: str, value: Value) -> None:
+        (item or self.task).values[name] = value
+        self.effects.values.append((item, name, value))
+
+    def take_value(self, item: Item | None, name: str) -> Value:
+        self.effects.values.append((item, name, None))
+        return (item or self.task).values.pop(name)
+
+    def forget_values(self, item: Item | None) -> None:
+        """Nothing will read these again. They can be large, and only secrets are masked."""
+        owner = item or self.task
+        if owner.values:
+            self.effects.values.append((item, None, None))
+            owner.values = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from orchestrator_bus.operations.workers import Progress, Result
 from orchestrator_core.manifests.policy import RunnerPolicy
@@ -17,6 +18,16 @@ class Create:
 @dataclass
 class Start:
     reset_blocked: bool = False
+
+
+@dataclass
+class Retry:
+    item: int  # Its `order_no`.
+
+
+@dataclass
+class Recover:
+    runs: list[str]  # Those whose worker is gone.
 
 
 @dataclass
@@ -36,7 +47,7 @@ class Fail:
 
 @dataclass
 class Tick:
-    """Time has passed."""
+    """Time has passed, or the project's agents have changed."""
 
 
 @dataclass
@@ -45,8 +56,17 @@ class Admit:
 
 
 @dataclass
-class ItemsFound:
-    paths: list[str] | None  # None if the worker went away before it answered.
+class Answer:
+    errand: int
+    reply: Any = None
+    error: str | None = None
+
+
+@dataclass
+class NoAnswer:
+    """No worker was there, or it went away. The errand is asked again if it is still wanted."""
+
+    errand: int
 
 
 @dataclass
@@ -55,7 +75,7 @@ class Offer:
 
     worker: str
     incarnation: str
-    candidates: Sequence[Candidate]
+    agents: Sequence[Candidate]  # The project's, if that lane's step needs one.
     runner: RunnerPolicy
 
 
@@ -83,18 +103,29 @@ class RunSilent:
     run: str
 
 
+@dataclass
+class Evict:
+    """Kill a run, because its agent is being drained by force. RunLost follows."""
+
+    run: str
+
+
 Input = (
     Create
     | Start
+    | Retry
+    | Recover
     | Pause
     | Cancel
     | Fail
     | Tick
     | Admit
-    | ItemsFound
+    | Answer
+    | NoAnswer
     | Offer
     | RunProgressed
     | RunEnded
     | RunLost
     | RunSilent
+    | Evict
 )

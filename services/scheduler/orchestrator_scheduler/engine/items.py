@@ -1,33 +1,31 @@
-"""Making a task's items, and deciding how each one ends."""
+"""Making a task's items, and changing their status."""
 
 from hashlib import blake2b
-from typing import NamedTuple
 from uuid import UUID
 
-from orchestrator_core.expressions import ExpressionError
-from orchestrator_scheduler.engine.conditions import Facts
+from orchestrator_bus.operations.workspaces import ANCHOR
 from orchestrator_scheduler.engine.effects import Turn
-from orchestrator_scheduler.engine.standing import Standing
-from orchestrator_scheduler.engine.state import ANCHOR, FAILING, SUCCESSFUL, Item, Lane
+from orchestrator_scheduler.engine.state import UNFINISHED, Item, Lane
 
 _MANY_ITEMS = 50
 
 
-class Decision(NamedTuple):
-    rule: str
-    status: str
-    reason: str
+def add(turn: Turn, path: str, label: str = "") -> Item:
+    task, order_no = turn.task, len(turn.task.items) + 1
+    digest = blake2b(f"{task.id}/{order_no}".encode(), digest_size=16).digest()
+    item = Item(str(UUID(bytes=digest, version=4)), order_no, path, label=label)
+    task.items.append(item)
+    turn.changed(item)
+    return item
 
 
-def make_items(turn: Turn, paths: list[str]) -> None:
-    task, plan = turn.task, turn.task.plan
-    for order_no, path in enumerate(paths or [ANCHOR], start=1):
-        digest = blake2b(f"{task.id}/{order_no}".encode(), digest_size=16).digest()
-        task.items.append(Item(str(UUID(bytes=digest, version=4)), order_no, path))
-    turn.effects.items += task.items
-    if plan.scans_for_items and (step := plan.first_item_step):
+def make_first_items(turn: Turn, paths: list[str]) -> None:
+    plan = turn.task.plan
+    for path in paths or [ANCHOR]:
+        add(turn, path)
+    if plan.item_source == "qa_targets":
         scan = {
-            "trigger_step_id": step.id,
+            "trigger_step_id": plan.item_steps[0].id,
             "materialized_count": len(paths),
             "qa_targets": plan.workspace.qa_targets,
         }
@@ -36,77 +34,43 @@ def make_items(turn: Turn, paths: list[str]) -> None:
             turn.emit("qa_directory_scan_oversize", **scan, threshold=_MANY_ITEMS)
 
 
-def finalize(turn: Turn, item: Item) -> None:
-    standing = Standing(turn.task, item)
-    marks = standing.marks
-    if turn.task.plan.workflow.finalize.rules:
-        decision = _by_custom_rules(turn, item) or _set_by_step(standing)
-        decision = decision or Decision("no_rule_matched", "unresolved", "no finalize rule matched")
-    else:
-        decision = _set_by_step(standing) or _by_builtin_rules(standing)
-    if marks and decision.status in SUCCESSFUL:
-        decision = Decision("step_failed", "unresolved", marks[0].error)
-    turn.emit(
-        "item_finalize_evaluated",
-        item,
-        cycle=turn.task.position.cycle,
-        rule_id=decision.rule,
-        status=decision.status,
-        reason=decision.reason,
-    )
-    error = marks[0].error if marks else f"{decision.rule}: {decision.reason}"
-    finish(turn, item, decision.status, error if marks or decision.status in FAILING else None)
-
-
-def finish(turn: Turn, item: Item, status: str, error: str | None) -> None:
+def set_status(turn: Turn, item: Item, status: str, error: str | None = None) -> None:
+    """With an error, the item is failing."""
+    task, is_finished = turn.task, status not in UNFINISHED
+    task.finished_items += is_finished - (item.status not in UNFINISHED)
+    task.failed_items += (error is not None) - item.failing
     item.status, item.failing, item.last_error = status, error is not None, error
-    item.completed_at = turn.now
-    if not item.failing:
-        turn.forget_values(item)
-    turn.task.finished_items += 1
-    turn.task.failed_items += item.failing
+    item.completed_at = turn.now if is_finished else None
     turn.changed(item)
 
 
 def reopen(turn: Turn, item: Item) -> None:
-    """Give a failing item a fresh start."""
-    item.status, item.failing, item.last_error, item.completed_at = "pending", False, None, None
-    item.lane = Lane()
-    turn.task.finished_items -= 1
-    turn.task.failed_items -= 1
+    """Let an item take part in a cycle. Its marks and variables stay."""
+    set_status(turn, item, "pending")
+    item.lane, item.sits_out = Lane(item), False
+    item.sheet.begin_cycle()
+
+
+def reset(turn: Turn, item: Item) -> None:
+    """Give an item a fresh start."""
+    reopen(turn, item)
+    item.sheet = item.sheet.afresh()
+
+
+def leave_unresolved(turn: Turn, item: Item, error: str) -> None:
+    """Fail an item for something that was not its own step. An earlier failure keeps its cause."""
+    item.sits_out = False
+    if not item.failing:
+        set_status(turn, item, "unresolved", error)
     turn.changed(item)
 
 
-def _by_custom_rules(turn: Turn, item: Item) -> Decision | None:
-    facts = Facts(turn.task, item, "finalize")
-    for rule in turn.task.plan.workflow.finalize.rules:
-        try:
-            if facts.hold(rule.when):
-                return Decision(rule.id, rule.status, rule.reason or rule.when)
-        except ExpressionError as error:
-            turn.emit("cel_error", item, context="finalize", expression=rule.when, error=str(error))
-            return Decision(rule.id, "unresolved", f"the rule could not be evaluated: {error}")
-    return None
+def waiting_list(number: int) -> str:
+    """The name of the note that holds a list of generated items until their segment ends."""
+    return f"generated:{number}"
 
 
-def _set_by_step(standing: Standing) -> Decision | None:
-    status = standing.status
-    return Decision("set_by_step", status, f"a step set the status {status}") if status else None
-
-
-def _by_builtin_rules(standing: Standing) -> Decision:
-    if standing.skipped("qa"):
-        return Decision("skip_without_tickets", "skipped", "QA was skipped")
-    if standing.role("qa").passed:
-        return Decision("qa_passed_without_tickets", "qa_passed", "QA passed")
-    if standing.failed("fix"):
-        return Decision("fix_failed", "unresolved", "the fix failed")
-    if standing.role("retest").passed:
-        return Decision("verified_after_retest", "verified", "the retest passed")
-    if standing.ran("retest"):
-        return Decision("unresolved_after_retest", "unresolved", "the retest failed")
-    if standing.role("fix").passed and standing.skipped("retest"):
-        return Decision("fixed_retest_skipped_after_fix_success", "fixed", "the fix succeeded")
-    if standing.role("fix").passed:
-        return Decision("fixed_without_retest", "fixed", "the fix succeeded")
-    return Decision("fallback_qa_passed", "qa_passed", "nothing is open")
+def take_waiting_lists(turn: Turn) -> list[str]:
+    position = turn.task.position
+    count, position.generated, position.generated_items = position.generated, 0, 0
+    return [turn.take_value(None, waiting_list(number + 1)).text for number in range(count)]

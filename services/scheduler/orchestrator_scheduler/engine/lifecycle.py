@@ -1,19 +1,27 @@
 """A task's status, and every way in which it changes."""
 
-from itertools import takewhile
-
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.tasks import TaskStatus
-from orchestrator_scheduler.engine import items, lanes, runs
-from orchestrator_scheduler.engine.effects import Turn
-from orchestrator_scheduler.engine.plan import is_init
-from orchestrator_scheduler.engine.state import ANCHOR, Lane, Position, Task
+from orchestrator_bus.operations.workspaces import ANCHOR
+from orchestrator_scheduler.engine import items, runs, traffic
+from orchestrator_scheduler.engine.effects import FindItems, Turn
+from orchestrator_scheduler.engine.inputs import Answer
+from orchestrator_scheduler.engine.state import (
+    UNFINISHED,
+    Item,
+    Job,
+    Lane,
+    PausedBy,
+    Position,
+    Task,
+)
 
 TRANSITIONS: dict[TaskStatus, tuple[TaskStatus, ...]] = {
     "created": ("pending", "cancelled"),
     "pending": ("running", "paused", "failed", "cancelled"),
     "running": ("completed", "failed", "paused", "cancelled"),
-    "paused": ("pending", "cancelled"),
+    # An errand that was under way when the task was paused may still bring a fatal answer.
+    "paused": ("pending", "failed", "cancelled"),
     "failed": ("pending",),
     "completed": (),
     "cancelled": (),
@@ -21,7 +29,7 @@ TRANSITIONS: dict[TaskStatus, tuple[TaskStatus, ...]] = {
 STARTABLE = tuple(status for status, following in TRANSITIONS.items() if "pending" in following)
 
 
-def queue(turn: Turn, *, reset_blocked: bool = False) -> None:
+def queue(turn: Turn, *, reset_blocked: bool = False, only: Item | None = None) -> None:
     task, earlier = turn.task, turn.task.status
     if earlier == "pending":
         return
@@ -29,45 +37,79 @@ def queue(turn: Turn, *, reset_blocked: bool = False) -> None:
     for run in [run for run in task.runs.values() if run.state == "silent"]:
         runs.abandon(turn, run)
     task.position.loss = task.position.paused_by = None
+    for item in task.items if reset_blocked else ():
+        if item.status == "blocked":
+            item.sheet.streaks = {}
+            items.set_status(turn, item, "unresolved", item.last_error)
     if earlier == "failed":
-        lane = Lane(next_step=_inits_done(task))
-        task.position = Position(task.position.has_started, clock=task.position.clock, lane=lane)
-        for item in task.items:
-            if item.failing and (reset_blocked or item.status != "blocked"):
-                items.reopen(turn, item)
+        _begin_again(turn, only)
     if earlier != "created":
         turn.emit("task_resumed")
+
+
+def retry(turn: Turn, item: Item) -> None:
+    task = turn.task
+    check_retry(task, item)
+    if task.status == "paused":  # The others keep their place, and it joins them.
+        items.reset(turn, item)
+    queue(turn, only=item)
+
+
+def check_retry(task: Task, item: Item) -> None:
+    if task.status not in ("failed", "paused"):
+        remedy = "Wait for it to end." if task.status in UNFINISHED else "Create a new task."
+        message = f"task {task.id} is {task.status}, so its items cannot be retried"
+        raise OrchestratorError(Code.INVALID_TASK_STATE, message, remedy)
+    if not item.failing:
+        message = f"item {item.id} is {item.status}, and only a failing item can be retried"
+        remedy = f"See them with: orchestrator task items {task.id}"
+        raise OrchestratorError(Code.INVALID_TASK_STATE, message, remedy)
+    passed = task.plan.segments[: task.position.segment]
+    if task.status == "paused" and any(each.scope == "item" for each in passed):
+        message = f"task {task.id} is paused past steps that the item would have to run again"
+        remedy = f"Let it end first: orchestrator task resume {task.id}"
+        raise OrchestratorError(Code.INVALID_TASK_STATE, message, remedy)
 
 
 def admit(turn: Turn) -> None:
     task = turn.task
     if not task.items:
-        task.finding_items = turn.effects.find_items = True
+        turn.ask(Lane(todo=[Job("find_items")]), FindItems())
         return
     _change(task, "running", "admitted")
-    if task.finished_items == len(task.items):
-        judge(turn)
-        return
     if not task.position.has_started:
         task.position.has_started = True
         turn.emit("task_started")
-    lanes.line_up(task)
+    traffic.line_up(task)
 
 
-def pause(turn: Turn) -> None:
+def take_items(turn: Turn, lane: Lane, answer: Answer) -> None:
+    if answer.error:
+        fail(turn, answer.error)
+    else:
+        items.make_first_items(turn, answer.reply)
+
+
+def pause(turn: Turn, by: PausedBy = "user", reason: str = "paused on request") -> None:
     task = turn.task
     if task.status != "paused":
-        _change(task, "paused", "paused", "paused on request")
-        turn.emit("task_paused", reason="user")
-    task.position.paused_by = "user"
-    _stop_runs(turn)
+        _change(task, "paused", "paused", reason)
+        turn.emit("task_paused", reason=by)
+    task.position.paused_by = by
+    for run in list(task.runs.values()) if by == "user" else ():
+        runs.stop(turn, run)
+    _idle_items(turn)
 
 
 def cancel(turn: Turn) -> None:
-    if turn.task.status != "cancelled":
-        _change(turn.task, "cancelled", "cancelled", "cancelled on request")
+    task = turn.task
+    if task.status != "cancelled":
+        _change(task, "cancelled", "cancelled", "cancelled on request")
         turn.emit("task_cancelled")
-        _stop_runs(turn)
+        task.errands.clear()
+        for run in list(task.runs.values()):
+            runs.stop(turn, run)
+        _idle_items(turn)
 
 
 def fail(turn: Turn, error: str, reason: str = "error") -> None:
@@ -76,71 +118,55 @@ def fail(turn: Turn, error: str, reason: str = "error") -> None:
     cut_short = [item for item in task.items if item.status == "running"]
     for run in list(task.runs.values()):
         runs.abandon(turn, run)
+    task.errands.clear()
     if "failed" in TRANSITIONS[task.status]:
         _change(task, "failed", "failed", error)
         for item in cut_short:
-            items.finish(turn, item, "unresolved", error)
+            items.set_status(turn, item, "unresolved", error)
         turn.emit("task_failed", reason=reason, unresolved_items=task.failed_items, error=error)
 
 
-def judge(turn: Turn) -> None:
+def judge(turn: Turn, lane: Lane) -> None:
     """The verdict: a failure that nobody tolerated or repaired never ends as `completed`."""
     task, failed = turn.task, turn.task.failed_items
-    if task.init_error:
-        fail(turn, task.init_error, "init_failed")
-        return
-    decision = {"cycle": task.position.cycle, "continue": False, "reason": "once_mode"}
-    turn.emit("loop_guard_decision", **decision, unresolved_items=failed)
+    lane.done()
+    assert task.finished_items == len(task.items)
     if not failed:
         _change(task, "completed", "completed")
-        turn.forget_values(None)
+        for owner in (None, *task.items):
+            turn.forget_values(owner)
         turn.emit("task_completed")
         return
     first = next(item for item in task.items if item.failing)
     error = str(first.last_error)
     if first.path != ANCHOR:
         error = f"{failed} of {len(task.items)} item(s) failed; first {first.path}: {error}"
-    _change(task, "failed", "failed", error)
-    turn.emit("task_failed", reason="unresolved_items", unresolved_items=failed, error=error)
+    fail(turn, error, "unresolved_items")
 
 
-def weigh_losses(turn: Turn) -> None:
-    """Pause for a lost or silent run once the others are done, and go on if it turns up."""
-    task, position = turn.task, turn.task.position
-    in_doubt = position.loss or task.silent_runs
-    if in_doubt and task.status == "running" and len(task.runs) == task.silent_runs:
-        _change(task, "paused", "paused")
-        position.paused_by = "recovery"
-        turn.emit("task_paused", reason="recovery")
-        _idle_items(turn)
-    if task.status == "paused" and position.paused_by == "recovery":
-        if in_doubt:
-            task.reason = position.loss or _silence(task)
+def _begin_again(turn: Turn, only: Item | None) -> None:
+    """Start the loop again for the items that are open. With none, only the verdict is left."""
+    task, old = turn.task, turn.task.position
+    for item in task.items:
+        is_wanted = item is only if only else item.failing and item.is_live
+        if is_wanted or item.status in UNFINISHED:
+            items.reset(turn, item)
         else:
-            queue(turn)
-
-
-def _inits_done(task: Task) -> int:
-    """How many `init_once` steps have succeeded, and so never run again."""
-    lane = task.position.lane
-    passed = takewhile(lambda step: is_init(step) and step.id not in lane.marks, task.plan.steps)
-    return min(len(list(passed)), lane.next_step)
-
-
-def _silence(task: Task) -> str:
-    run = next(run for run in task.runs.values() if run.state == "silent")
-    return f"worker {run.worker} fell silent, and step '{run.step.id}' may still be running there"
-
-
-def _stop_runs(turn: Turn) -> None:
-    for run in list(turn.task.runs.values()):
-        runs.stop(turn, run)
-    _idle_items(turn)
+            item.sits_out, item.last_cycle = True, 0
+            turn.changed(item)
+    items.take_waiting_lists(turn)
+    task.position = Position(
+        *(old.has_started, old.is_set_up, old.clock, old.children, old.next_spawn_at),
+        has_worktrees=old.has_worktrees,
+        sheet=old.sheet.afresh(),
+    )
+    if task.items and task.finished_items == len(task.items):
+        task.position.cycle, task.position.segment = old.cycle, task.plan.index_of("ending")
 
 
 def _idle_items(turn: Turn) -> None:
     task = turn.task
-    busy = {run.item or task.items[0] for run in task.runs.values()}
+    busy = {run.item or task.first for run in task.runs.values()}
     for item in task.items:
         if item.status == "running" and item not in busy:
             item.status = "pending"

@@ -2,18 +2,29 @@
 
 from typing import assert_never
 
-from orchestrator_scheduler.engine import inputs, items, lanes, lifecycle, runs
+from orchestrator_bus.operations.workers import Exit, Result
+from orchestrator_scheduler.engine import (
+    inputs,
+    items,
+    lanes,
+    lifecycle,
+    recovery,
+    runs,
+    starting,
+    worktrees,
+)
 from orchestrator_scheduler.engine.effects import Effects, Turn
-from orchestrator_scheduler.engine.state import Task
+from orchestrator_scheduler.engine.jobs import JOBS
+from orchestrator_scheduler.engine.state import Run, Task
 
 
 def advance(task: Task, given: inputs.Input, now: float) -> Effects:
     """Move `task` on. An input that its status forbids raises, and changes nothing."""
     turn = Turn(task, now, Effects())
     _take(turn, given)
-    lifecycle.weigh_losses(turn)
-    if task.may_start_steps and lanes.walk(turn):
-        lifecycle.judge(turn)
+    recovery.weigh_losses(turn)
+    lanes.walk(turn)
+    worktrees.tidy_if_ended(turn)
     return turn.effects
 
 
@@ -21,27 +32,34 @@ def _take(turn: Turn, given: inputs.Input) -> None:
     task = turn.task
     match given:
         case inputs.Offer():
-            runs.start(turn, given)
+            if refusal := starting.start(turn, given):
+                _end(turn, task.runs[refusal.run], refusal)
         case inputs.RunEnded(result):
-            runs.end(turn, task.runs[result.run], result)
+            _end(turn, task.runs[result.run], result)
         case inputs.RunProgressed(progress):
             runs.note_progress(turn, task.runs[progress.run], progress)
+        case inputs.Answer() | inputs.NoAnswer():
+            _hear(turn, given)
+        case inputs.Tick():
+            starting.try_agents_again(task)
         case inputs.RunLost():
-            runs.lose(turn, task.runs[given.run], given)
+            recovery.lose(turn, task.runs[given.run], given)
         case inputs.RunSilent():
-            runs.fall_silent(turn, task.runs[given.run])
+            recovery.fall_silent(turn, task.runs[given.run])
+        case inputs.Evict():
+            runs.stop(turn, task.runs[given.run], "evicted")
+        case inputs.Recover():
+            recovery.recover(turn, [task.runs[each] for each in given.runs])
         case inputs.Create(start, paths):
             turn.emit("task_created")
             if paths is not None:
-                items.make_items(turn, paths)
+                items.make_first_items(turn, paths)
             if start:
                 lifecycle.queue(turn)
-        case inputs.ItemsFound(paths):
-            task.finding_items = False
-            if paths is not None and not task.items:
-                items.make_items(turn, paths)
         case inputs.Start():
             lifecycle.queue(turn, reset_blocked=given.reset_blocked)
+        case inputs.Retry():
+            lifecycle.retry(turn, task.items[given.item - 1])
         case inputs.Admit():
             lifecycle.admit(turn)
         case inputs.Pause():
@@ -49,9 +67,24 @@ def _take(turn: Turn, given: inputs.Input) -> None:
         case inputs.Cancel():
             lifecycle.cancel(turn)
         case inputs.Fail(error):
-            task.finding_items = False
             lifecycle.fail(turn, error)
-        case inputs.Tick():
-            pass
         case _:
             assert_never(given)
+
+
+def _end(turn: Turn, run: Run, result: Result) -> None:
+    runs.close(turn, run, result)
+    if result.exit_code != Exit.INTERRUPTED:
+        JOBS[run.lane.job.kind].ended(turn, run.lane, result)
+
+
+def _hear(turn: Turn, given: inputs.Answer | inputs.NoAnswer) -> None:
+    task = turn.task
+    lane = task.errands.pop(given.errand, None)
+    if lane is None:  # The task has given up on it.
+        return
+    lane.is_held = False
+    task.traffic.moving.append(lane)
+    if isinstance(given, inputs.Answer):
+        turn.changed(lane.item)
+        JOBS[lane.job.kind].answered(turn, lane, given)

@@ -1,125 +1,129 @@
-"""What a finished step means for its lane."""
+"""What a finished step means: for its sheet, its variables and the jobs that follow it."""
 
 from typing import Any
 
-from orchestrator_bus.operations.workers import Result
-from orchestrator_core.manifests.step import OnFailure
+from orchestrator_bus.operations.workers import Findings, Result
+from orchestrator_core.manifests.step import Step
+from orchestrator_scheduler.engine import (
+    invariants,
+    marks,
+    retries,
+    runs,
+    spawning,
+    step_events,
+    tickets,
+    variables,
+)
 from orchestrator_scheduler.engine.effects import Turn
-from orchestrator_scheduler.engine.state import SUCCESSFUL, Lane, Mark, RoleResult, Run
-from orchestrator_scheduler.engine.variables import remember
-
-_REPAIRABLE_ROLES = ("qa", "build", "test")
+from orchestrator_scheduler.engine.state import SUCCESSFUL, Job, Lane, RoleResult, Task
 
 
-def record(turn: Turn, run: Run, result: Result) -> None:
-    task, step, lane = turn.task, run.step, turn.task.lane(run.item)
-    run.output = result.output
-    values = run.item.values if run.item else task.values
-    remember(values, step, run.number, result.exit_code, result.output)
-    _emit_causes(turn, run, result)
+def record_builtin(
+    turn: Turn, lane: Lane, exit_code: int = 0, error: str = "", stop_reason: str | None = None
+) -> None:
+    """End a step that needed no process."""
+    run_id = runs.note_instant(turn, lane, exit_code)
+    findings = Findings(stop_reason=stop_reason)
+    record(turn, lane, Result(run_id, "exited", exit_code, error or None, findings=findings))
 
-    at = task.tick()
-    reported_ticket = _collect_artifacts(turn, run, result)
-    passed = result.exit_code == 0 and not reported_ticket
-    if step.role:
-        lane.roles[step.role] = _role_result(at, result, passed)
-    action = step.behavior.on_success if result.exit_code == 0 else step.behavior.on_failure
+
+def record(turn: Turn, lane: Lane, result: Result) -> None:
+    task, step, sheet = turn.task, turn.task.step_of(lane.job), turn.task.sheet(lane.item)
+    step_events.causes(turn, lane, step, result)
+    if result.exit_code and retries.try_again(turn, lane, step, result):
+        return
+    variables.remember(turn, lane.item, step, result)
+    succeeded, at = result.exit_code == 0, task.tick()
+    reported = _collect_artifacts(turn, lane, step, result.findings)
+    raised = tickets.note(turn, lane, result.tickets) if result.tickets else 0
+    _note_result(task, lane, step, result, RoleResult(at, problems=max(reported, raised)), reported)
+    action = step.behavior.on_success if succeeded else step.behavior.on_failure
     if action and action.action != "continue":
-        lane.status, lane.status_at = action.status, at
+        sheet.status, sheet.status_at = action.status, at
     details: dict[str, Any] = {}
-    if not passed:
-        details = _fail(lane, run, result, at)
-    elif step.role == "fix":
-        lane.repaired_at = at
+    if succeeded:
+        marks.lift(task, lane, step, is_clean=not reported)
+        if step.mode == "init_once":
+            sheet.spend(step.id)
+    else:
+        details = _fail(task, lane, step, result)
+    if result.tickets and result.tickets.error:  # A ticket that is lost would hide a failure.
+        details["error"] = result.tickets.error
+        marks.leave(task, lane, step, result.tickets.error)
     wanted = [capture.var for capture in step.behavior.captures if capture.json_path]
     if missing := [name for name in wanted if name not in result.output.extracted]:
         details["captures_missing"] = missing
-    lane.next_step, lane.attempts, lane.losses = lane.next_step + 1, 0, 0
-    emit_finished(turn, run, result, **details)
+    if task.segment.stage == "closing":
+        _heed_guard(task, step, result)
+    step_events.finished(turn, lane, step, result, **details)
+    lane.done(*_post_actions(turn, lane, step, succeeded), *invariants.due_after(task, step))
 
 
-def emit_finished(turn: Turn, run: Run, result: Result, **details: Any) -> None:
-    findings = result.findings
-    turn.emit_step(
-        "step_finished",
-        run.item,
-        run.step,
-        agent_id=run.agent or "builtin",
-        run_id=run.id,
-        exit_code=result.exit_code,
-        success=result.exit_code == 0,
-        timed_out=result.ending == "timed_out",
-        duration_ms=result.duration_ms,
-        confidence=findings.confidence,
-        quality_score=findings.quality_score,
-        validation_status="failed" if findings.invalid else "passed",
-        build_errors=findings.build_errors,
-        test_failures=findings.test_failures,
-        execution_profile=run.step.execution_profile or "host",
-        execution_mode="host",
-        sandbox_denied=False,
-        **details,
-    )
-
-
-def _fail(lane: Lane, run: Run, result: Result, at: int) -> dict[str, Any]:
+def _fail(task: Task, lane: Lane, step: Step, result: Result) -> dict[str, Any]:
     """Apply `on_failure`, and return what the step's event should say of it."""
-    step, action = run.step, run.step.behavior.on_failure
-    cause = result.error or result.findings.invalid or f"exit code {result.exit_code}"
-    if result.exit_code == 0:
-        cause = "it reported a ticket"
-    if action and action.action == "continue":
+    sheet, action = task.sheet(lane.item), step.behavior.on_failure
+    cause = step_events.cause_of(result)
+    lane.failed = not step.tolerates_failure
+    if step.tolerates_failure:
         return {"error": cause, "tolerated": True}
-    if not _sets_success(action) or result.exit_code == 0:
-        error = f"step '{step.id}' failed: {cause}"
-        lane.marks[step.id] = Mark(at, step.role in _REPAIRABLE_ROLES, error)
-    if action and action.action == "early_return" and result.exit_code != 0:
-        lane.halted = True
-        return {"error": cause, "early_return": True}
+    if not (action and action.status in SUCCESSFUL):
+        mark = marks.leave(task, lane, step, cause, result.exit_code)
+        mark.repairable = marks.is_repairable(step) or lane.job.data.get("is_repairable", False)
     # After an ordinary failure the lane goes on, so that a fix can follow.
-    lane.halted = result.exit_code < 0 or bool(result.findings.invalid)
-    return {"error": cause}
+    if step.returns_early or result.exit_code < 0 or result.findings.invalid:
+        sheet.halted_by = sheet.halted_by or step.id
+    return {"error": cause, "early_return": True} if step.returns_early else {"error": cause}
 
 
-def _sets_success(action: OnFailure | None) -> bool:
-    return action is not None and action.status in SUCCESSFUL
+def _note_result(
+    task: Task, lane: Lane, step: Step, result: Result, role: RoleResult, reported: int
+) -> None:
+    sheet, findings = task.sheet(lane.item), result.findings
+    sheet.has_run = True
+    sheet.metrics |= findings.metrics
+    if step.role:
+        sheet.roles[step.role] = role
+        role.exit_code, role.passed = result.exit_code, result.exit_code == 0 and not reported
+        role.confidence, role.quality_score = findings.confidence, findings.quality_score
+        role.changed_code = "code_change" in findings.artifact_kinds
+        if step.role == "implement":
+            role.changed_code = findings.changed_files
+        elif step.role in ("build", "test"):
+            role.problems = findings.build_errors + findings.test_failures
+    if "is_dynamic" in lane.job.data:
+        sheet.dynamic_runs[step.id] = sheet.dynamic_runs.get(step.id, 0) + 1
+    if (adaptive := task.plan.workflow.adaptive).enabled:
+        scores = {"confidence": findings.confidence, "quality_score": findings.quality_score}
+        entry = {"step": step.id, "cycle": task.position.cycle, "exit_code": result.exit_code}
+        sheet.history.append({"at": role.at, **entry, **scores})
+        del sheet.history[: max(len(sheet.history) - adaptive.max_history, 0)]
 
 
-def _role_result(at: int, result: Result, passed: bool) -> RoleResult:
-    findings = result.findings
-    return RoleResult(
-        at=at,
-        exit_code=result.exit_code,
-        passed=passed,
-        confidence=findings.confidence,
-        quality_score=findings.quality_score,
-        changed_code="code_change" in findings.artifact_kinds,
-        problems=findings.build_errors + findings.test_failures,
-    )
-
-
-def _collect_artifacts(turn: Turn, run: Run, result: Result) -> bool:
-    """Count the artifacts of a step that collects them, and say whether one is a ticket."""
-    kinds, collects = result.findings.artifact_kinds, run.step.behavior.collect_artifacts
-    if not kinds or not (run.step.role in ("qa", "retest") if collects is None else collects):
-        return False
-    counts = turn.task.lane(run.item).artifacts
+def _collect_artifacts(turn: Turn, lane: Lane, step: Step, findings: Findings) -> int:
+    """Count the artifacts of a step that collects them, and say how many are tickets."""
+    kinds = findings.artifact_kinds
+    if not kinds or not step.collects_artifacts:
+        return 0
+    counts = turn.task.sheet(lane.item).artifacts
     for kind in kinds:
         counts[kind] = counts.get(kind, 0) + 1
-    subject = run.item or turn.task.items[0]
-    turn.emit("artifacts_parsed", subject, step=run.step.id, count=len(kinds))
-    return "ticket" in kinds
+    turn.emit("artifacts_parsed", lane.item or turn.task.first, step=step.id, count=len(kinds))
+    return kinds.count("ticket")
 
 
-def _emit_causes(turn: Turn, run: Run, result: Result) -> None:
-    secs = result.duration_ms // 1000
-    if result.ending == "timed_out":
-        limit = result.timeout_secs
-        turn.emit_step("step_timeout", run.item, run.step, pid=result.pid, timeout_secs=limit)
-    elif result.ending == "stalled":
-        turn.emit_step("step_stall_killed", run.item, run.step, pid=result.pid, elapsed_secs=secs)
-    if error := result.findings.invalid:
-        subject = run.item or turn.task.items[0]
-        turn.emit(
-            "output_validation_failed", subject, phase=run.step.id, run_id=run.id, error=error
-        )
+def _heed_guard(task: Task, step: Step, result: Result) -> None:
+    if result.findings.stop_reason and result.exit_code == 0:
+        task.position.stop = (step.id, result.findings.stop_reason)
+
+
+def _post_actions(turn: Turn, lane: Lane, step: Step, succeeded: bool) -> list[Job]:
+    """The worker has seen to `create_ticket` already."""
+    jobs = []
+    for index, action in enumerate(step.behavior.post_actions):
+        if action.type == "scan_tickets":
+            jobs += tickets.scan_jobs()
+        elif succeeded and action.type == "generate_items":
+            jobs.append(Job("generate", step.id, {"action": index}))
+        elif succeeded and action.type != "create_ticket":
+            jobs += spawning.jobs_for(turn, lane, step, index)
+    return jobs

@@ -1,6 +1,6 @@
 """How an item stands, given what its own steps and the task's steps did.
 
-A task-scoped step counts for every item. Its outcome is kept once, in the task's lane, and laid
+A task-scoped step counts for every item. Its outcome is kept once, on the task's sheet, and laid
 under each item's when read, so that such a step costs the same whatever the number of items.
 """
 
@@ -11,12 +11,12 @@ _NEVER = RoleResult(at=0)
 
 class Standing:
     def __init__(self, task: Task, item: Item) -> None:
-        self._lanes = (task.position.lane, item.lane)
+        self._sheets = (task.position.sheet, item.sheet)
 
     @property
     def marks(self) -> list[Mark]:
         """The marks that still stand, oldest first."""
-        ours, its = self._lanes
+        ours, its = self._sheets
         if not ours.marks and not its.marks:
             return []
         repaired_at = max(ours.repaired_at, its.repaired_at)
@@ -25,11 +25,11 @@ class Standing:
 
     @property
     def status(self) -> str | None:
-        ours, its = self._lanes
+        ours, its = self._sheets
         return its.status if its.status_at > ours.status_at else ours.status
 
     def role(self, role: str) -> RoleResult:
-        ours, its = self._lanes[0].roles.get(role, _NEVER), self._lanes[1].roles.get(role, _NEVER)
+        ours, its = self._sheets[0].roles.get(role, _NEVER), self._sheets[1].roles.get(role, _NEVER)
         return its if its.at > ours.at else ours
 
     def ran(self, role: str) -> bool:
@@ -42,5 +42,5 @@ class Standing:
         return self.ran(role) and not self.role(role).passed
 
     def artifacts(self, kind: str | None = None) -> int:
-        counts = [lane.artifacts for lane in self._lanes]
+        counts = [sheet.artifacts for sheet in self._sheets]
         return sum(each.get(kind, 0) if kind else sum(each.values()) for each in counts)

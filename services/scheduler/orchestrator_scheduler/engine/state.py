@@ -2,18 +2,59 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from orchestrator_bus.operations.tasks import TaskStatus
-from orchestrator_bus.operations.workers import Output
+from orchestrator_bus.operations.workspaces import Worktree
 from orchestrator_core.manifests.step import Step
 from orchestrator_scheduler.engine.plan import Plan, Segment
 
-ANCHOR = "__UNASSIGNED__"  # The path of the one item of a task that has no documents.
-NO_OUTPUT = Output()
 UNFINISHED = ("pending", "running")
 SUCCESSFUL = ("qa_passed", "fixed", "verified", "skipped")
 FAILING = ("unresolved", "qa_failed", "blocked")
+RETIRED = ("eliminated", "replaced")
+ENDED = ("completed", "failed", "cancelled")
+
+PausedBy = Literal["user", "recovery", "degenerate_cycle"]
+
+
+@dataclass
+class Job:
+    kind: str  # A key of `jobs.JOBS`.
+    subject: str = ""  # The id of its step or invariant.
+    data: dict[str, Any] = field(default_factory=dict)
+    agent: str | None = None  # That took its latest attempt.
+    attempts: int = 0
+    failures: int = 0  # Of those attempts, as are `losses`.
+    losses: int = 0
+
+
+@dataclass(eq=False)
+class Lane:
+    item: "Item | None" = field(default=None, repr=False)
+    is_held: bool = False  # It waits for a slot, a run or an errand.
+    branch: int = 0  # Which of a segment's task lanes this is.
+    entered: int = 0  # The segment whose jobs it was given, counted from 1.
+    next_step: int = 0  # An index into that segment.
+    todo: list[Job] = field(default_factory=list)
+    failed: bool = False  # Whether its latest step failed, and that was not tolerated.
+    not_before: float = 0
+    delayed_for: str = ""
+
+    @property
+    def job(self) -> Job:
+        return self.todo[0]
+
+    def done(self, *following: Job) -> None:
+        """End the current job, and put `following` in its place."""
+        self.todo[:1] = following
+
+    def first(self, *jobs: Job) -> None:
+        """Do `jobs`, and then come back to the current one."""
+        self.todo[:0] = jobs
+
+    def upcoming(self, kind: str) -> Job:
+        return next(job for job in self.todo if job.kind == kind)
 
 
 @dataclass
@@ -21,7 +62,12 @@ class Mark:
     """A failure that nobody tolerated. While it stands, its item cannot succeed."""
 
     at: int  # `Position.clock`, as is every `at` below.
+    cycle: int
+    segment: int
+    order: int  # Its step's place in the plan.
+    role: str | None
     repairable: bool  # By a later fix step that succeeds.
+    exit_code: int
     error: str
 
 
@@ -30,42 +76,55 @@ class RoleResult:
     """How the latest step of a role went."""
 
     at: int
-    exit_code: int | None = None  # None if its prehook skipped it.
+    exit_code: int | None = None  # None if it was skipped.
     passed: bool = False
     confidence: float | None = None
     quality_score: float | None = None
     changed_code: bool | None = None
-    problems: int = 0  # Build errors, or test failures.
+    problems: int = 0  # Build errors, test failures, or new tickets.
 
 
 @dataclass
-class Lane:
-    next_step: int = 0  # An index into the plan.
-    attempts: int = 0  # At that step, as is `losses`.
-    losses: int = 0
-    halted: bool = False
+class Sheet:
+    """What came of the steps of one item, or of the task."""
+
+    # Of this cycle:
+    halted_by: str | None = None  # The step after which no other runs.
     status: str | None = None  # Set by a step's `on_success` or `on_failure`.
     status_at: int = 0
-    repaired_at: int = 0
-    marks: dict[str, Mark] = field(default_factory=dict)  # By step id.
+    has_run: bool = False
+    new_tickets: int = 0
     roles: dict[str, RoleResult] = field(default_factory=dict)
     artifacts: dict[str, int] = field(default_factory=dict)  # Counts by kind.
+    # Across cycles, and by step id where they have keys:
+    marks: dict[str, Mark] = field(default_factory=dict)
+    repaired_at: int = 0
+    streaks: dict[str, int] = field(default_factory=dict)  # Cycles in a row that ended marked.
+    dynamic_runs: dict[str, int] = field(default_factory=dict)
+    spent: list[str] = field(default_factory=list)  # Steps that a resumed task must not repeat.
+    carried: list[str] = field(default_factory=list)  # Those from before it was resumed.
+    metrics: dict[str, float] = field(default_factory=dict)  # By name, for `item_select`.
+    history: list[dict[str, Any]] = field(default_factory=list)  # For an adaptive planner.
+
+    def begin_cycle(self) -> None:
+        self.halted_by = self.status = None
+        self.status_at = self.new_tickets = 0
+        self.has_run, self.roles, self.artifacts = False, {}, {}
+
+    def spend(self, step_id: str) -> None:
+        if step_id not in self.spent:
+            self.spent.append(step_id)
+
+    def afresh(self) -> "Sheet":
+        return Sheet(spent=self.spent, carried=[*self.spent], metrics=self.metrics)
 
 
 class Value(NamedTuple):
     text: str
-    spills: bool = False  # Output may be long, so it is cut and has a file.
-
-
-@dataclass
-class Values:
-    """A lane's variables. They are rebuilt from its runs' outputs, not stored twice."""
-
-    captured: dict[str, Value] = field(default_factory=dict)
-    produced: dict[str, Value] = field(default_factory=dict)
-    previous: Output | None = None
-    previous_at: int = 0
-    has_output: bool = False
+    at: int
+    # A `capture` and a `word` override what the engine provides, and `output` does not. All but a
+    # `word` may be long, and so have a spill file. No template or condition reads a `note`.
+    kind: Literal["capture", "word", "output", "note"]
 
 
 @dataclass(eq=False)
@@ -78,8 +137,23 @@ class Item:
     last_error: str | None = None
     started_at: float | None = None
     completed_at: float | None = None
+    label: str = ""  # Only a generated item has one.
+    sits_out: bool = False  # It is live, but takes no part in further cycles.
+    last_cycle: int = 0  # In which it was finalized.
+    tickets: list[str] = field(default_factory=list)  # Active, when they were last read.
+    worktree: Worktree | None = None
+    is_unsafe: bool = False  # To test in a self-referential workspace, but for these scenarios.
+    safe_scenarios: list[str] = field(default_factory=list)
     lane: Lane = field(default_factory=Lane)
-    values: Values = field(default_factory=Values)
+    sheet: Sheet = field(default_factory=Sheet)
+    values: dict[str, Value] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.lane.item = self
+
+    @property
+    def is_live(self) -> bool:
+        return self.status not in RETIRED and self.status != "blocked"
 
 
 @dataclass
@@ -96,22 +170,28 @@ class Pulse:
 class Run:
     id: str
     number: int
-    item: Item | None
+    lane: Lane
+    item_id: str  # For a task-scoped step, the first live item's.
     step: Step
     attempt: int
-    agent: str | None
     template: str
-    worker: str
-    incarnation: str
     started_at: float
+    agent: str | None = None
+    worker: str = ""
+    incarnation: str = ""
+    # `stopping` and `evicted` runs are being killed: for a pause, or to drain their agent.
     # `silent`: its worker's lease ran out, which does not prove that it is dead.
-    state: Literal["running", "stopping", "silent", "ended"] = "running"
+    state: Literal["running", "stopping", "evicted", "silent", "ended"] = "running"
     shown: str | None = None  # The command with its values in it. For people, never for a shell.
     ended_at: float | None = None
     exit_code: int | None = None
-    output: Output | None = None
-    logged: dict[str, int] = field(default_factory=dict)  # Bytes in its log files, by stream.
+    received: dict[str, int] = field(default_factory=dict)  # Bytes of output, by stream.
+    logged: dict[str, int] = field(default_factory=dict)  # The same once masked, in its files.
     pulse: Pulse = field(default_factory=Pulse)
+
+    @property
+    def item(self) -> Item | None:
+        return self.lane.item
 
 
 @dataclass
@@ -119,27 +199,60 @@ class Position:
     """Where the task as a whole stands."""
 
     has_started: bool = False
+    is_set_up: bool = False
+    clock: int = 0  # Orders what happened in different lanes.
+    children: int = 0
+    next_spawn_at: float = 0
+    has_worktrees: bool = False
+    # The rest begins again when a failed task is resumed.
     cycle: int = 0  # 0 until the `init_once` steps are done.
     segment: int = 0
-    clock: int = 0  # Orders what happened in different lanes.
-    lane: Lane = field(default_factory=Lane)
+    lanes: list[Lane] = field(default_factory=list)  # The task's own that are under way.
+    branches: str = ""  # How each of the segment's task lanes has ended; see `branches`.
+    sheet: Sheet = field(default_factory=Sheet)
     next_item_at: float = 0
+    tickets_read_in: int = 0  # The last cycle in which all tickets were read.
+    generated: int = 0  # Lists of items that wait for the end of the segment.
+    generated_items: int = 0  # In all of those lists.
+    cycle_began_at: float | None = None
+    quick_cycles: int = 0  # In a row, as are the next two.
+    marked_cycles: int = 0
+    failing_cycles: int = 0
+    stop: tuple[str, str] | None = None  # A guard that ends the loop, and its reason.
+    cut: Job | None = None  # A rollback, for which this cycle is being ended early.
     loss: str | None = None  # A lost run that a person has to look at.
-    paused_by: Literal["user", "recovery"] | None = None
+    paused_by: PausedBy | None = None
+
+
+class Shortage(NamedTuple):
+    """Why no capable agent can take a step now."""
+
+    reason: str
+    until: float | None = None
+
+
+Need = tuple[str, str | None]  # A capability, and the one agent that may provide it.
 
 
 @dataclass
 class Traffic:
     """The current segment's lanes, by what they wait for. It follows from the rest of a task."""
 
-    waiting: deque[Item | None] = field(default_factory=deque)  # For their turn to begin.
-    moving: deque[Item | None] = field(default_factory=deque)  # For a look at their next step.
-    parked: dict[str, deque[Item | None]] = field(default_factory=dict)  # For room in a step.
-    ready: deque[Item | None] = field(default_factory=deque)  # For a worker's slot.
+    waiting: deque[Lane] = field(default_factory=deque)  # For their turn to begin.
+    moving: deque[Lane] = field(default_factory=deque)  # For a look at their next job.
+    sleeping: list[tuple[float, int, Lane]] = field(default_factory=list)  # A heap.
+    parked: dict[str, deque[Lane]] = field(default_factory=dict)  # For room in a step.
+    ready: deque[Lane] = field(default_factory=deque)  # For a worker's slot.
+    unstaffed: dict[Need, deque[Lane]] = field(default_factory=dict)  # For an agent.
+    shortages: dict[Need, Shortage] = field(default_factory=dict)
     active: int = 0  # Lanes that have begun and not finished.
     in_step: Counter[str] = field(default_factory=Counter)
-    newest: Item | None = None  # Begun, but its first process has not started.
-    worst: Item | None = None  # The item whose marks hold back task-scoped steps.
+    blockers: Counter[int] = field(default_factory=Counter)  # Unfinished dependencies, by branch.
+    newest: Lane | None = None  # Begun, but its first process has not started.
+    marked: list[Item] | None = None  # One item for each way in which items are marked.
+    has_read_tickets: bool = False
+    # Whose tickets have been read since a process last ended. None stands for every item.
+    fresh_tickets: set[Item | None] = field(default_factory=set)
 
 
 @dataclass(eq=False)
@@ -156,59 +269,77 @@ class Task:
     finished_items: int = 0
     failed_items: int = 0
     runs: dict[str, Run] = field(default_factory=dict)  # Those that have not ended.
-    values: Values = field(default_factory=Values)
+    values: dict[str, Value] = field(default_factory=dict)
+    # The rest is not stored.
     traffic: Traffic = field(default_factory=Traffic)
     silent_runs: int = 0
-    finding_items: bool = False
+    errands: dict[int, Lane] = field(default_factory=dict)
+    errands_asked: int = 0
+    first_live: int = 0  # An index into `items`.
+    rests_until: float = 0  # After heavy expressions.
+    lacks_seat: bool = False  # Other tasks fill its directory; the caller sees to this.
 
     @property
     def segment(self) -> Segment:
         return self.plan.segments[self.position.segment]
 
     @property
+    def first(self) -> Item:
+        """The item to which the runs and events of task-scoped steps are attached."""
+        return self.items[self.first_live]
+
+    @property
     def may_start_steps(self) -> bool:
-        return self.status == "running" and not self.position.loss and not self.silent_runs
+        position = self.position
+        is_cutting = position.cut is not None and self.segment.stage == "work"
+        return self.status == "running" and not (position.loss or self.silent_runs or is_cutting)
 
     @property
     def wants_worker(self) -> bool:
         if self.status == "pending":
-            return not self.finding_items
+            return not (self.errands or self.lacks_seat)
         return bool(self.traffic.ready) and self.may_start_steps
 
     @property
     def at_rest(self) -> bool:
         """Nothing more happens until a person acts, or a silent worker returns."""
-        return self.status not in UNFINISHED and len(self.runs) == self.silent_runs
+        is_idle = len(self.runs) == self.silent_runs and not self.errands
+        return self.status not in UNFINISHED and is_idle
+
+    @property
+    def waiting_for(self) -> str | None:
+        traffic = self.traffic
+        if self.status == "pending" and self.lacks_seat:
+            work_dir = self.plan.workspace.work_dir
+            return f"another task to leave {work_dir} (see the workspace's max_concurrent_tasks)"
+        if self.status != "running":
+            return None
+        if traffic.shortages:
+            return next(iter(traffic.shortages.values())).reason
+        return traffic.sleeping[0][2].delayed_for if traffic.sleeping and not self.runs else None
 
     @property
     def items_through(self) -> int:
         """How many items have come through the latest item-scoped steps."""
-        if self.segment.scope == "item" and self.segment.start < self.segment.stop:
+        if self.segment.scope == "item" and self.segment.steps:
             return len(self.items) - len(self.traffic.waiting) - self.traffic.active
         earlier = self.plan.segments[: self.position.segment]
-        return (
-            len(self.items)
-            if any(each.scope == "item" for each in earlier)
-            else self.finished_items
-        )
+        has_passed = any(each.scope == "item" for each in earlier)
+        return len(self.items) if has_passed else self.finished_items
 
-    @property
-    def init_error(self) -> str | None:
-        marks = {} if self.position.cycle else self.position.lane.marks
-        return next(iter(marks.values())).error if marks else None
+    def sheet(self, item: Item | None) -> Sheet:
+        return item.sheet if item else self.position.sheet
 
-    def lane(self, item: Item | None) -> Lane:
-        return item.lane if item else self.position.lane
+    def live_items(self) -> list[Item]:
+        return [item for item in self.items if item.is_live]
 
-    def next_step(self, item: Item | None) -> Step:
-        return self.plan.steps[self.lane(item).next_step]
+    def step_of(self, job: Job) -> Step:
+        node = job.data.get("node")
+        return self.plan.node_step(node) if node else self.plan.step_by_id[job.subject]
 
     def tick(self) -> int:
         self.position.clock += 1
         return self.position.clock
-
-    def run_id(self, number: int) -> str:
-        return run_id(self.id, number)
 
 
 def run_id(task_id: str, number: int) -> str:

@@ -2,38 +2,50 @@
 
 from collections.abc import Callable
 
-from orchestrator_bus.operations.workers import Output, Spill
+from orchestrator_bus.operations.workers import Output, Result, Spill
+from orchestrator_bus.operations.workspaces import ANCHOR
 from orchestrator_core.manifests.step import Capture, Step
 from orchestrator_core.templates import ENGINE_OWNED, OVERRIDABLE, PREVIOUS_OUTPUT
-from orchestrator_scheduler.engine.state import ANCHOR, NO_OUTPUT, Item, Task, Value, Values
+from orchestrator_scheduler.engine.effects import Turn
+from orchestrator_scheduler.engine.state import Item, Task, Value
+
+_OVERRIDING = ("capture", "word")
+_WITHOUT_OUTPUT = ("ticket_scan", "item_select", "loop_guard")
 
 
-def remember(values: Values, step: Step, number: int, exit_code: int, output: Output) -> None:
-    """Make a finished run's output available to the rest of its lane."""
-    values.previous, values.previous_at = output, number
-    values.has_output |= output != NO_OUTPUT
-    result = output.stdout if output.result is None else output.result
-    values.produced[f"{step.id}_output"] = Value(result, spills=True)
-    for name in ("build_errors", "test_failures"):
-        if (text := getattr(output, name)) is not None:
-            values.produced[name] = Value(text, spills=True)
-    if step.effective_builtin == "self_restart":
-        values.produced["self_restart_exit_code"] = Value(str(exit_code))
+def remember(turn: Turn, item: Item | None, step: Step, result: Result) -> None:
+    """Make what a step printed available to the steps after it."""
+    output, exit_code, at = result.output, result.exit_code, turn.task.tick()
+    produced = {"build_errors": output.build_errors, "test_failures": output.test_failures}
+    if turn.task.plan.reads_output_of(step):
+        produced[f"{step.id}_output"] = output.stdout if output.result is None else output.result
+        if step.mode not in _WITHOUT_OUTPUT:
+            produced |= {"prev_stdout": output.stdout, "prev_stderr": output.stderr}
+    if step.mode in ("self_test", "self_restart"):
+        produced[f"{step.mode}_exit_code"] = str(exit_code)
+    if step.mode == "self_test":
+        errors = output.stdout + output.stderr or result.error or ""
+        produced["self_test_passed"] = "false" if exit_code else "true"
+        produced["self_test_errors"] = errors if exit_code else ""
+    values = (item or turn.task).values
+    for name, text in produced.items():
+        if text is not None and (name not in values or values[name].kind == "output"):
+            turn.set_value(item, name, Value(text, at, "output"))
     for capture in step.behavior.captures:
-        values.captured[capture.var] = _captured(capture, exit_code, output)
+        turn.set_value(item, capture.var, _captured(capture, exit_code, output, at))
 
 
-def _captured(capture: Capture, exit_code: int, output: Output) -> Value:
+def _captured(capture: Capture, exit_code: int, output: Output, at: int) -> Value:
     match capture.source:
         case "exit_code":
-            return Value(str(exit_code))
+            return Value(str(exit_code), at, "word")
         case "success_flag" | "failed_flag":
             holds = (exit_code == 0) == (capture.source == "success_flag")
-            return Value("true" if holds else "false")
+            return Value("true" if holds else "false", at, "word")
         case _ if capture.json_path:
-            return Value(output.extracted.get(capture.var, ""), spills=True)
+            return Value(output.extracted.get(capture.var, ""), at, "capture")
         case stream:
-            return Value(getattr(output, stream).rstrip("\r\n"), spills=True)
+            return Value(getattr(output, stream).rstrip("\r\n"), at, "capture")
 
 
 class Variables:
@@ -41,25 +53,25 @@ class Variables:
 
     def __init__(self, task: Task, item: Item | None, phase: str) -> None:
         self.task = task
-        self.subject = item or task.items[0]
+        self.item = item
+        self.subject = item or task.first
+        self.worktree = item.worktree if item else None
         self.phase = phase
         # Each with the directory of its spill files.
-        self._layers = [(task.values, f"{task.id}/")]
+        self.layers = [(task.values, f"{task.id}/")]
         if item:
-            self._layers.insert(0, (item.values, f"{task.id}/{item.id}/"))
+            self.layers.insert(0, (item.values, f"{task.id}/{item.id}/"))
 
     def find(self, name: str) -> str | Spill | None:
         if name in ENGINE_OWNED:
             return _OWNED[name](self) if name in _OWNED else None
-        for values, directory in self._layers:
-            if value := values.captured.get(name):
-                return Spill(value.text, f"{directory}{name}.txt") if value.spills else value.text
+        for values, directory in self.layers:
+            if (value := values.get(name)) and value.kind in _OVERRIDING:
+                is_word = value.kind == "word"
+                return value.text if is_word else Spill(value.text, f"{directory}{name}.txt")
         if name in self.task.plan.variables:
             return self.task.plan.variables[name]
-        for values, directory in self._layers:
-            if value := values.produced.get(name):
-                return Spill(value.text, f"{directory}{name}.txt")
-        return self._provided(name)
+        return self._latest_output(name) or self._provided(name)
 
     def text(self, name: str) -> str | None:
         found = self.find(name)
@@ -67,30 +79,49 @@ class Variables:
 
     def everything(self) -> dict[str, str]:
         names = {*ENGINE_OWNED, *OVERRIDABLE, *self.task.plan.variables}
-        for values, _ in self._layers:
-            names.update(values.captured, values.produced)
+        for values, _ in self.layers:
+            names.update(values)
         return {name: text for name in sorted(names) if (text := self.text(name)) is not None}
 
+    def tickets(self) -> list[str]:
+        """The item's active tickets; in a task-scoped step, those of every live item."""
+        if self.item or not self.task.plan.uses_tickets:
+            return self.subject.tickets
+        return [path for item in self.task.live_items() for path in item.tickets]
+
+    def in_workspace(self, path: str) -> str:
+        """Tickets are not in a worktree, so from there they need their whole path."""
+        return f"{self.task.plan.workspace.work_dir}/{path}" if self.worktree else path
+
+    def _latest_output(self, name: str) -> Spill | None:
+        stored = f"prev_{PREVIOUS_OUTPUT[name]}" if name in PREVIOUS_OUTPUT else name
+        found = [
+            (value.at, value.text, directory)
+            for values, directory in self.layers
+            if (value := values.get(stored)) and value.kind == "output"
+        ]
+        if not found:
+            return None
+        _, text, directory = max(found)
+        return Spill(text, f"{directory}{name}.txt")
+
     def _provided(self, name: str) -> str | Spill | None:
-        file = f"{self._layers[0][1]}{name}.txt"
-        if name in PREVIOUS_OUTPUT:
-            latest, _ = max(self._layers, key=lambda layer: layer[0].previous_at)
-            return Spill(getattr(latest.previous or NO_OUTPUT, PREVIOUS_OUTPUT[name]), file)
+        file = f"{self.layers[0][1]}{name}.txt"
         match name:
             case "goal":
                 return self.task.plan.goal
             case "item_label":
-                return self.subject.path
+                return self.subject.label or self.subject.path
             case "ticket_paths":
-                return ""
+                return " ".join(map(self.in_workspace, self.tickets()))
             case "build_errors" | "test_failures":
                 return Spill("[]", file)
             case "diff":
                 return Spill(None, file)
-        return None
+        return Spill("", file) if name in PREVIOUS_OUTPUT else None
 
 
-_OWNED: dict[str, Callable[[Variables], str]] = {
+_OWNED: dict[str, Callable[[Variables], str | None]] = {
     "task_id": lambda it: it.task.id,
     "task_item_id": lambda it: it.subject.id,
     "cycle": lambda it: str(it.task.position.cycle),
@@ -98,9 +129,13 @@ _OWNED: dict[str, Callable[[Variables], str]] = {
     "project_id": lambda it: it.task.project,
     "workspace_id": lambda it: it.task.workspace,
     "workflow_id": lambda it: it.task.workflow,
-    "workspace_root": lambda it: it.task.plan.workspace.work_dir,
-    "ticket_dir": lambda it: it.task.plan.workspace.tickets,
+    "workspace_root": lambda it: (
+        it.worktree.path if it.worktree else it.task.plan.workspace.work_dir
+    ),
+    "ticket_dir": lambda it: it.in_workspace(it.task.plan.workspace.tickets),
     "rel_path": lambda it: "." if it.subject.path == ANCHOR else it.subject.path,
+    "item_worktree_path": lambda it: it.worktree.path if it.worktree else None,
+    "item_branch": lambda it: it.worktree.branch if it.worktree else None,
 }
 _OWNED |= {
     "item_id": _OWNED["task_item_id"],

@@ -4,6 +4,7 @@ Everything here runs inside a batch, and nothing leaves the process until that i
 """
 
 import asyncio
+import math
 import time
 from functools import partial
 
@@ -13,21 +14,21 @@ from sqlalchemy import Connection, select
 from orchestrator_bus.errors import OrchestratorError
 from orchestrator_bus.operations.workers import Chunk
 from orchestrator_core.runtime.notices import Notices
-from orchestrator_core.runtime.service import in_background
+from orchestrator_core.secrecy import hide_in
 from orchestrator_core.storage.database import Database, Record
 from orchestrator_core.storage.writer import Batch, Writer
 from orchestrator_scheduler import engine, tables
 from orchestrator_scheduler.engine import inputs
+from orchestrator_scheduler.engine.effects import Errand
 from orchestrator_scheduler.engine.state import Run, Task
+from orchestrator_scheduler.resources.catalog import Catalog
 from orchestrator_scheduler.tasks import records
-from orchestrator_scheduler.tasks.finding import find_items
 from orchestrator_scheduler.tasks.ledger import Ledger
 from orchestrator_scheduler.workers.dispatch import Dispatcher
-from orchestrator_scheduler.workers.fleet import Fleet
 
 log = structlog.get_logger()
 _OFFERS_PER_BATCH = 500
-_ASK_AGAIN_SECS = 0.5
+_LONGEST_TIMER_SECS = 60  # Timers stand still while a laptop sleeps, and the clock does not.
 
 
 class Board:
@@ -36,24 +37,26 @@ class Board:
         database: Database,
         writer: Writer,
         dispatcher: Dispatcher,
-        fleet: Fleet,
+        catalog: Catalog,
         notices: Notices,
     ) -> None:
         self.tasks: dict[str, Task] = {}
+        self.errands: asyncio.Queue[tuple[Task, int, Errand]] = asyncio.Queue()  # Once committed.
+        self._asked: list[tuple[Task, int, Errand]] = []
         self._database = database
         self._writer = writer
         self._dispatcher = dispatcher
-        self._fleet = fleet
+        self._catalog = catalog
         self._notices = notices
         self._ledger = Ledger(database)
-        self._timers: dict[str, asyncio.Handle] = {}
+        self._timers: dict[str, tuple[float, asyncio.Handle]] = {}
         self._touched: dict[Task, str] = {}  # In this batch, each with the status that it had.
         self._broken: dict[str, str] = {}  # To be failed after the reload, each with its error.
 
     def load(self, connection: Connection) -> None:
         self._ledger.load(connection)
-        self._dispatcher.reset()
-        self.tasks, self._touched = {}, {}
+        self._dispatcher.load(connection)
+        self.tasks, self._touched, self._asked = {}, {}, []
         resident = select(tables.tasks).filter_by(resident=True).order_by("number")
         for row in connection.execute(resident).all():
             try:
@@ -64,6 +67,9 @@ class Board:
             for run in task.runs.values():
                 self._dispatcher.track(task, run)
             self._wake(task.id, at=0)
+        # Those that were at work have their seats before any that waits asks for one.
+        for task in sorted(self.tasks.values(), key=lambda each: each.status == "pending"):
+            self._dispatcher.seats.note(task)
 
     def open(self, connection: Connection, row: Record) -> Task:
         """The live state of a stored task."""
@@ -73,12 +79,13 @@ class Board:
         self._touched.setdefault(task, task.status)
         return task
 
-    def add(self, batch: Batch, task: Task, name: str) -> None:
-        self._ledger.add_task(batch, task, name)
+    def add(self, batch: Batch, task: Task, name: str, origin: tuple[str, str] | None) -> None:
+        self._ledger.add_task(batch, task, name, origin)
         self.tasks[task.id] = task
 
     def remove(self, batch: Batch, task_id: str) -> None:
         if task := self.tasks.pop(task_id, None):
+            task.position.has_worktrees = False  # Whoever deletes it sees to its files.
             self.advance(task, inputs.Fail("deleted"))
             del self._touched[task]
         self._ledger.remove_task(batch, task_id)
@@ -89,8 +96,17 @@ class Board:
         self._touched.setdefault(task, task.status)
         try:
             effects = engine.advance(task, given, now)
-            is_routine = isinstance(given, inputs.Tick | inputs.RunProgressed)
-            if not is_routine or effects.events or effects.items or effects.runs:
+            self._dispatcher.roster.note_results(task, effects, now)
+            if effects.events and (secrets := self._catalog.secret_values(task.project)):
+                effects.events = [
+                    e._replace(payload=hide_in(e.payload, secrets)) for e in effects.events
+                ]
+            if (
+                not isinstance(given, inputs.RunProgressed)
+                or effects.events
+                or effects.items
+                or effects.runs
+            ):
                 self._ledger.note(task, effects, now, request_id)
             self._dispatcher.note(task, effects)
         except OrchestratorError:
@@ -100,8 +116,7 @@ class Board:
             raise
         if effects.wake_at is not None:
             self._wake(task.id, effects.wake_at)
-        if effects.find_items:
-            in_background(self._find_items(task))
+        self._asked += [(task, *each) for each in effects.errands]
 
     def note_log(self, task: Task, run: Run, chunks: list[Chunk], *, inline: bool) -> None:
         self._touched.setdefault(task, task.status)
@@ -116,6 +131,7 @@ class Board:
         self._fill_slots()
         try:
             self._ledger.write(batch)
+            self._dispatcher.roster.save(batch)
         except Exception as error:
             # The writer goes on to try smaller batches, so a task is soon alone with its fault.
             if len(self._touched) == 1 and not self._database.is_outage(error):
@@ -126,13 +142,20 @@ class Board:
                 del self.tasks[task.id]
         batch.after_commit(self._dispatcher.send_orders)
         batch.after_commit(partial(self._announce_changes, self._touched))
-        self._touched = {}
+        for asked in self._asked:
+            batch.after_commit(partial(self.errands.put_nowait, asked))
+        self._touched, self._asked = {}, []
 
     def _fill_slots(self) -> None:
         for _ in range(_OFFERS_PER_BATCH):
-            if not (task := self._dispatcher.next_in_line()):
+            if freed := self._dispatcher.freed():
+                for each in freed:
+                    if self.tasks.get(each.id) is each:
+                        self.advance(each, inputs.Tick())
+            elif task := self._dispatcher.next_in_line():
+                self.advance(task, self._dispatcher.offer(task))
+            else:
                 return
-            self.advance(task, self._dispatcher.offer(task))
         self._writer.wake()
 
     def _blame(self, task: Task, error: Exception) -> None:
@@ -155,20 +178,13 @@ class Board:
             del self._timers[task_id]
             self._post(task_id, inputs.Tick())
 
-        if earlier := self._timers.get(task_id):
-            earlier.cancel()
-        delay = max(at - time.time(), 0)
-        self._timers[task_id] = asyncio.get_running_loop().call_later(delay, ring)
-
-    async def _find_items(self, task: Task) -> None:
-        try:
-            paths = await find_items(self._fleet, task.plan)
-        except OrchestratorError as error:
-            self._post(task.id, inputs.Fail(f"{error.message}. {error.remedy}"))
-            return
-        if paths is None:
-            await asyncio.sleep(_ASK_AGAIN_SECS)
-        self._post(task.id, inputs.ItemsFound(paths))
+        # The engine asks again in every turn for as long as it has reason to.
+        due, timer = self._timers.get(task_id, (math.inf, None))
+        if at < due:
+            if timer:
+                timer.cancel()
+            delay = min(max(at - time.time(), 0), _LONGEST_TIMER_SECS)
+            self._timers[task_id] = at, asyncio.get_running_loop().call_later(delay, ring)
 
     def _post(self, task_id: str, given: inputs.Input) -> None:
         def change(_: Batch) -> None:

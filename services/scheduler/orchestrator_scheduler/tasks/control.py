@@ -6,26 +6,32 @@ from contextlib import suppress
 from sqlalchemy import select
 
 from orchestrator_bus.errors import Code, OrchestratorError
+from orchestrator_bus.operations.broker import ListServices
 from orchestrator_bus.operations.tasks import (
     CancelTask,
     DeleteTask,
+    ItemInfo,
     PauseTask,
+    PreviewRetry,
+    Recovered,
+    RecoverTask,
     ResumeTask,
+    RetryItem,
     StartTask,
     TaskChange,
 )
 from orchestrator_bus.operations.workers import RemoveSpills
-from orchestrator_core.manifests.workspace import Workspace
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles, in_background
 from orchestrator_core.storage.writer import Batch
-from orchestrator_scheduler.engine import inputs
-from orchestrator_scheduler.engine.lifecycle import STARTABLE
+from orchestrator_scheduler.engine import inputs, worktrees
+from orchestrator_scheduler.engine.lifecycle import STARTABLE, check_retry
+from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.engine.state import Task
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.tables import tasks
-from orchestrator_scheduler.tasks import records
-from orchestrator_scheduler.tasks.lookup import find_task
+from orchestrator_scheduler.tasks import records, views
+from orchestrator_scheduler.tasks.lookup import find_item, find_task
 
 
 @handles(StartTask)
@@ -52,6 +58,54 @@ async def cancel(scheduler: Scheduler, call: Call, request: CancelTask) -> TaskC
     return await _steer(scheduler, call, request.task, inputs.Cancel(), "cancelled")
 
 
+@handles(PreviewRetry)
+async def preview_retry(scheduler: Scheduler, call: Call, request: PreviewRetry) -> ItemInfo:
+    row = await scheduler.database.read(lambda connection: find_item(connection, request.item))
+
+    def check(batch: Batch) -> None:
+        task = scheduler.board.open(
+            batch.connection, find_task(batch.connection, call, row.task_id)
+        )
+        check_retry(task, task.items[row.order_no - 1])
+
+    await scheduler.look(check)
+    return views.item_info(row)
+
+
+@handles(RetryItem)
+async def retry(scheduler: Scheduler, call: Call, request: RetryItem) -> TaskChange:
+    row = await scheduler.database.read(lambda connection: find_item(connection, request.item))
+    return await _steer(scheduler, call, row.task_id, inputs.Retry(row.order_no), "enqueued")
+
+
+@handles(RecoverTask)
+async def recover(scheduler: Scheduler, call: Call, request: RecoverTask) -> Recovered:
+    services = await scheduler.link.call(ListServices())
+    connected = {each["instance"] for each in services if each["name"] == "worker"}
+
+    def change(batch: Batch) -> Recovered:
+        task = scheduler.board.open(
+            batch.connection, find_task(batch.connection, call, request.task)
+        )
+        gone = [
+            run
+            for run in task.runs.values()
+            if run.state == "silent" or run.worker not in connected
+        ]
+        # A run that is known to be dead has ended already, and its task waits for this word.
+        count = len({run.item_id for run in gone}) or int(task.position.loss is not None)
+        scheduler.board.advance(task, inputs.Recover([run.id for run in gone]), call.request_id)
+        return Recovered(
+            task_id=task.id,
+            status=task.status,
+            message=f"Recovered {count} orphaned running item(s) for task {task.id}",
+            recovered_items=count,
+            request_id=call.request_id,
+        )
+
+    return await scheduler.commit(call, change)
+
+
 @handles(DeleteTask)
 async def delete(scheduler: Scheduler, call: Call, request: DeleteTask) -> TaskChange:
     def change(batch: Batch) -> TaskChange:
@@ -66,9 +120,9 @@ async def delete(scheduler: Scheduler, call: Call, request: DeleteTask) -> TaskC
 
 
 def remove_task(scheduler: Scheduler, batch: Batch, task_id: str) -> None:
-    workspace = records.load_plan(batch.connection, task_id).workspace
+    plan = records.load_plan(batch.connection, task_id)
     scheduler.board.remove(batch, task_id)
-    batch.after_commit(lambda: in_background(_remove_files(scheduler, task_id, workspace)))
+    batch.after_commit(lambda: in_background(_remove_files(scheduler, task_id, plan)))
 
 
 def describe_change(call: Call, task: Task, verb: str) -> TaskChange:
@@ -104,7 +158,8 @@ def _newest_startable(batch: Batch, call: Call) -> str:
     return task_id
 
 
-async def _remove_files(scheduler: Scheduler, task_id: str, workspace: Workspace) -> None:
+async def _remove_files(scheduler: Scheduler, task_id: str, plan: Plan) -> None:
+    workspace = plan.workspace
     await asyncio.to_thread(scheduler.log_files.remove, task_id)
     with suppress(OrchestratorError):
         await scheduler.fleet.ask(
@@ -112,3 +167,5 @@ async def _remove_files(scheduler: Scheduler, task_id: str, workspace: Workspace
                 work_dir=workspace.work_dir, artifacts_dir=workspace.artifacts, task=task_id
             )
         )
+        if plan.is_isolated and plan.workflow.item_isolation.cleanup == "after_workflow":
+            await scheduler.fleet.ask(worktrees.removal(plan, task_id, []))

@@ -1,27 +1,37 @@
 """Which items a new task has. Only a worker can look at the workspace."""
 
 from orchestrator_bus.errors import Code, OrchestratorError
-from orchestrator_bus.operations.workers import FindItems
+from orchestrator_bus.operations.workers import MAX_ITEMS, FindItems
+from orchestrator_bus.operations.workspaces import ANCHOR, ReadTickets
 from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.workers.fleet import Fleet
 
 
-async def find_items(fleet: Fleet, plan: Plan) -> list[str] | None:
-    """The items' paths; none for a task with only the anchor. None if no worker is there."""
-    if not plan.target_files and not plan.scans_for_items:
-        return []
+async def find_items(fleet: Fleet, plan: Plan) -> list[str]:
+    """The items' paths; none for a task with only the anchor. It may raise NoWorker."""
     workspace = plan.workspace
-    directories = workspace.qa_targets if plan.scans_for_items else []
-    paths = await fleet.ask(
+    if plan.item_source == "anchor":
+        return []
+    if plan.item_source == "tickets":
+        request = ReadTickets(work_dir=workspace.work_dir, ticket_dir=workspace.tickets)
+        tickets = await fleet.find_out(request)
+        strays = set(tickets.pop(ANCHOR, ()))
+        documents = sorted(name for name, paths in tickets.items() if strays.isdisjoint(paths))
+        if len(documents) >= MAX_ITEMS:
+            message = f"a task may have at most {MAX_ITEMS:,} items"
+            raise OrchestratorError(Code.RESOURCE_EXHAUSTED, message, "Pass --target-file.")
+        return documents + [ANCHOR] * bool(strays)
+    directories = workspace.qa_targets if plan.item_source == "qa_targets" else []
+    paths = await fleet.find_out(
         FindItems(work_dir=workspace.work_dir, files=plan.target_files, directories=directories)
     )
-    if paths == []:
+    if not paths and not plan.generates_its_items:
         raise OrchestratorError(
             Code.INVALID_ARGUMENT,
             "No QA/Security markdown files found for item-scoped workflow",
             f"Pass --target-file, or put *.md files under qa_targets, now {directories}.",
         )
-    if paths and len(paths) > 1 and not plan.first_item_step:
+    if len(paths) > 1 and not plan.item_steps and not plan.has_extras:
         raise OrchestratorError(
             Code.INVALID_ARGUMENT,
             "task-scoped workflow accepts at most one --target-file",

@@ -41,10 +41,10 @@ _LAST_EVENT = select(func.max(events.c.id)).where(events.c.task_id == bindparam(
 
 @handles(FollowTask)
 async def follow(scheduler: Scheduler, call: Call, request: FollowTask) -> FollowPage:
-    scheduler.excuse_caller(call)
     task_id = request.task
     if task_id not in scheduler.board.tasks:
         task_id = (await scheduler.database.read(lambda c: find_task(c, call, request.task))).id
+    scheduler.excuse_caller(call, task_id)
 
     async def read() -> tuple[FollowPage, bool]:
         has_workers = bool(scheduler.fleet.online())

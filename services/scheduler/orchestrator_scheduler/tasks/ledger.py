@@ -11,17 +11,17 @@ from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler import counters, tables
 from orchestrator_scheduler.engine.effects import Effects
-from orchestrator_scheduler.engine.state import Item, Run, Task
+from orchestrator_scheduler.engine.state import Item, Run, Task, Value
 from orchestrator_scheduler.tasks import records
 
 _IDS_RESERVED_AT_ONCE = 10_000
 _LISTED_GOAL = 4000  # Characters. A page of tasks has to fit in a message.
 _UPDATE_TASK = tables.tasks.update().where(tables.tasks.c.id == bindparam("task_id"))
 _INSERT_TASK, _INSERT_PLAN = tables.tasks.insert(), tables.plans.insert()
-_INSERT_OUTPUT = tables.outputs.insert()
-_DELETE_OUTPUTS = tables.outputs.delete().filter_by(
+_FORGET_VALUES = tables.variables.delete().filter_by(
     task_id=bindparam("task_id"), order_no=bindparam("order_no")
 )
+_DELETE_VALUE = _FORGET_VALUES.filter_by(name=bindparam("name"))
 _INSERT_EVENT, _INSERT_LOG = tables.events.insert(), tables.logs.insert()
 
 
@@ -33,7 +33,7 @@ class Ledger:
                 "status",
                 "failing",
                 "last_error",
-                "lane",
+                "details",
                 "started_at",
                 "completed_at",
                 "updated_at",
@@ -42,7 +42,9 @@ class Ledger:
         self._upsert_run = database.upsert(
             tables.runs,
             *("state", "exit_code", "stdout_bytes", "stderr_bytes", "ended_at", "shown"),
+            *("stdout_received", "stderr_received"),
         )
+        self._upsert_value = database.upsert(tables.variables)
         self._last_id = self._reserved_id = 0
         self._clear()
 
@@ -51,13 +53,16 @@ class Ledger:
         # Ids are reserved ahead, so that they rise across restarts and deletions at no cost.
         self._last_id = self._reserved_id = counters.read(connection, "reserved_ids")
 
-    def add_task(self, batch: Batch, task: Task, name: str) -> None:
+    def add_task(self, batch: Batch, task: Task, name: str, origin: tuple[str, str] | None) -> None:
         now = time.time()
         goal = task.plan.goal
         fixed = {
             **{key: getattr(task, key) for key in ("id", "project", "workspace", "workflow")},
             "name": name,
             "goal": goal if len(goal) <= _LISTED_GOAL else f"{goal[:_LISTED_GOAL]}…",
+            "parent_id": origin[0] if origin else None,
+            "spawn_reason": origin[1] if origin else None,
+            "spawn_depth": task.plan.depth,
             "created_at": now,
         }
         batch.write(_INSERT_TASK, [fixed | records.task_row(task, now)])
@@ -69,7 +74,13 @@ class Ledger:
             self._items[item] = task
         for run in effects.runs:
             self._runs[run] = task
-        self._forgotten += [records.lane_key(task, item) for item in effects.forgotten]
+        for owner, name, value in effects.values:
+            key = (task.id, owner.order_no if owner else 0)
+            if name is None:
+                self._values.pop(key, None)
+                self._forgotten.add(key)
+            else:
+                self._values.setdefault(key, {})[name] = value
         for kind, item_id, payload, routine in effects.events:
             self._last_id += 1
             self._events.append(
@@ -88,8 +99,6 @@ class Ledger:
 
     def note_log(self, task: Task, run: Run, chunk: Chunk, *, inline: bool) -> None:
         if not inline:
-            if chunk.offset < run.logged.get(chunk.stream, 0):
-                return  # The worker missed our reply, and sent it again.
             run.logged[chunk.stream] = chunk.offset + len(chunk.data)
             self._runs[run] = task
         self._last_id += 1
@@ -115,8 +124,7 @@ class Ledger:
         batch.write(_UPDATE_TASK, tasks)
         batch.write(self._upsert_item, items)
         batch.write(self._upsert_run, [records.run_row(task, r) for r, task in self._runs.items()])
-        batch.write(_INSERT_OUTPUT, records.output_rows(self._runs))
-        batch.write(_DELETE_OUTPUTS, self._forgotten)
+        self._write_values(batch)
         batch.write(_INSERT_EVENT, self._events)
         batch.write(_INSERT_LOG, self._logs)
         if self._last_id > self._reserved_id:
@@ -130,10 +138,22 @@ class Ledger:
             batch.connection.execute(table.delete().filter_by(task_id=task_id))
         batch.connection.execute(tables.tasks.delete().filter_by(id=task_id))
 
+    def _write_values(self, batch: Batch) -> None:
+        owners = [{"task_id": task_id, "order_no": at} for task_id, at in self._forgotten]
+        batch.write(_FORGET_VALUES, owners)
+        changes = [
+            ({"task_id": task_id, "order_no": at, "name": name}, value)
+            for (task_id, at), values in self._values.items()
+            for name, value in values.items()
+        ]
+        batch.write(_DELETE_VALUE, [key for key, value in changes if value is None])
+        batch.write(self._upsert_value, [key | {"value": pack(v)} for key, v in changes if v])
+
     def _clear(self) -> None:
         self._tasks: set[Task] = set()
         self._items: dict[Item, Task] = {}
         self._runs: dict[Run, Task] = {}
-        self._forgotten: list[dict[str, Any]] = []
+        self._forgotten: set[tuple[str, int]] = set()  # Each a task's id and an `order_no`.
+        self._values: dict[tuple[str, int], dict[str, Value | None]] = {}
         self._events: list[dict[str, Any]] = []
         self._logs: list[dict[str, Any]] = []

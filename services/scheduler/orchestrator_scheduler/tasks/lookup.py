@@ -1,34 +1,46 @@
-"""Finding a task by the id, or the prefix of one, that a caller gave."""
+"""Finding a task or an item by the id, or the prefix of one, that a caller gave."""
 
 import re
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, Select, bindparam, select
 
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.storage.database import Record
-from orchestrator_scheduler.tables import tasks
+from orchestrator_scheduler.tables import items, tasks
 
-_IN_RANGE = (
-    select(tasks).where(tasks.c.id >= bindparam("low"), tasks.c.id < bindparam("high")).limit(2)
+_TASKS, _ITEMS = (
+    select(table).where(table.c.id >= bindparam("low"), table.c.id < bindparam("high")).limit(2)
+    for table in (tasks, items)
 )
 
 
 def find_task(connection: Connection, call: Call, prefix: str) -> Record:
+    row = _by_prefix(connection, _TASKS, "task", prefix)
+    if not row or call.caller.project not in (None, row.project):
+        remedy = "List them with: orchestrator task list"
+        raise OrchestratorError(Code.NOT_FOUND, f"task not found: {prefix:.60}", remedy)
+    return row
+
+
+def find_item(connection: Connection, prefix: str) -> Record:
+    """This reads every item. It is rare, and an index would slow down each fan-out."""
+    if row := _by_prefix(connection, _ITEMS, "item", prefix):
+        return row
+    remedy = "Give the id of an item, not of a task. List them with: orchestrator task items <task>"
+    raise OrchestratorError(Code.NOT_FOUND, f"item not found: {prefix:.60}", remedy)
+
+
+def _by_prefix(connection: Connection, query: Select[Any], noun: str, prefix: str) -> Record | None:
     low = prefix.lower()
-    rows: list[Record] = []
-    if re.fullmatch(r"[0-9a-f-]{1,36}", low):
-        rows = [*connection.execute(_IN_RANGE, {"low": low, "high": low + "g"})]
+    if not re.fullmatch(r"[0-9a-f-]{1,36}", low):
+        return None
+    rows = connection.execute(query, {"low": low, "high": low + "g"}).all()
     if len(rows) > 1:
-        message = f"more than one task id begins with {prefix}"
+        message = f"more than one {noun} id begins with {prefix}"
         raise OrchestratorError(Code.INVALID_ARGUMENT, message, "Give more of the id.")
-    if not rows or call.caller.project not in (None, rows[0].project):
-        raise OrchestratorError(
-            Code.NOT_FOUND,
-            f"task not found: {prefix:.60}",
-            "List them with: orchestrator task list",
-        )
-    return rows[0]
+    return rows[0] if rows else None
 
 
 def own_project(call: Call, named: str | None) -> str | None:

@@ -1,11 +1,12 @@
 """Reading tasks, their items and their events."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from sqlalchemy import Connection, Table, func, select
 
+from orchestrator_bus.envelope import unpack
 from orchestrator_bus.operations.tasks import (
-    AgentState,
     EventPage,
     GetTask,
     ItemPage,
@@ -17,7 +18,6 @@ from orchestrator_bus.operations.tasks import (
     TaskPage,
 )
 from orchestrator_bus.operations.workers import Exit
-from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.database import Record
@@ -27,8 +27,11 @@ from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.tables import events, items, runs, tasks
 from orchestrator_scheduler.tasks import records, views
 from orchestrator_scheduler.tasks.lookup import find_task, own_project
+from orchestrator_scheduler.upkeep.purges import hidden_up_to
+from orchestrator_scheduler.workers.agents import agent_states
 
 _NEWEST = 1000
+_NEWEST_PLANS = 20
 
 
 @handles(ListTasks)
@@ -61,8 +64,10 @@ async def list_items(scheduler: Scheduler, call: Call, request: ListItems) -> It
 @handles(ListEvents)
 async def list_events(scheduler: Scheduler, call: Call, request: ListEvents) -> EventPage:
     def read(connection: Connection) -> EventPage:
+        task = find_task(connection, call, request.task)
         query = select(events).where(
-            events.c.task_id == find_task(connection, call, request.task).id,
+            events.c.task_id == task.id,
+            events.c.id > hidden_up_to(connection, task, "events"),
             events.c.type.startswith(request.type_prefix, autoescape=True),
         )
         rows, page = read_page(connection, query, events.c.id, request, newest_first=True)
@@ -78,10 +83,13 @@ async def get_task(scheduler: Scheduler, call: Call, request: GetTask) -> TaskDe
     def read(connection: Connection) -> TaskDetails:
         task = find_task(connection, call, request.task)
         plan = records.load_plan(connection, task.id)
-        truncated = []
+        truncated, is_adaptive = [], plan.workflow.adaptive.enabled
+        pruned = hidden_up_to(connection, task, "events")
+        work_dir, worktrees = plan.workspace.work_dir, _directories(connection, task.id, plan)
 
-        def newest(table: Table, key: str) -> Sequence[Record]:
-            query = select(table).filter_by(task_id=task.id).order_by(table.c[key].desc())
+        def newest(table: Table, key: str, after: int = 0) -> Sequence[Record]:
+            query = select(table).filter_by(task_id=task.id).where(table.c[key] > after)
+            query = query.order_by(table.c[key].desc())
             rows = connection.execute(query.limit(_NEWEST + 1)).all()
             if len(rows) > _NEWEST:
                 truncated.append(table.name)
@@ -92,18 +100,21 @@ async def get_task(scheduler: Scheduler, call: Call, request: GetTask) -> TaskDe
             step_progress=_step_progress(connection, task.id, plan),
             items=[views.item_info(row) for row in newest(items, "order_no")],
             runs=[
-                views.run_info(row, task, plan.workspace.work_dir, scheduler.log_files)
+                views.run_info(
+                    row, task, worktrees.get(row.order_no, work_dir), scheduler.log_files
+                )
                 for row in newest(runs, "number")
             ],
-            events=[views.event_info(row) for row in newest(events, "id")],
+            events=[views.event_info(row) for row in newest(events, "id", pruned)],
             agent_states=[],
-            graph_debug=[],
+            graph_debug=_adaptive_plans(connection, task.id) if is_adaptive else [],
             truncated=truncated,
         )
 
     details = await scheduler.database.read(read)
+    scheduler.excuse_caller(call, details["task"]["id"])
     project = details["task"]["project_id"]
-    details["agent_states"] = await scheduler.look(lambda _: _agent_states(scheduler, project))
+    details["agent_states"] = await scheduler.look(lambda _: agent_states(scheduler, project))
     return details
 
 
@@ -119,17 +130,21 @@ def _step_progress(connection: Connection, task_id: str, plan: Plan) -> list[Ste
     }
     return [
         found.get(step.id) or StepProgress(phase=step.id, completed=0, running=0)
-        for step in plan.steps
+        for step in (*plan.steps, *plan.dynamic_steps)
+        if step.mode != "chain"
     ]
 
 
-def _agent_states(scheduler: Scheduler, project: str) -> list[AgentState]:
-    return [
-        AgentState(
-            name=name,
-            enabled=agent.enabled,
-            in_flight_items=scheduler.dispatcher.agents.in_flight[project, name],
-            capabilities=agent.capabilities,
-        )
-        for name, agent in sorted(scheduler.catalog.specs(project, Agent).items())
-    ]
+def _adaptive_plans(connection: Connection, task_id: str) -> list[dict[str, Any]]:
+    query = select(events).filter_by(task_id=task_id, type="adaptive_plan_succeeded")
+    rows = connection.execute(query.order_by(events.c.id.desc()).limit(_NEWEST_PLANS)).all()
+    return [{"task_item_id": row.item_id, **unpack(row.payload)} for row in reversed(rows)]
+
+
+def _directories(connection: Connection, task_id: str, plan: Plan) -> dict[int, str]:
+    """The worktrees of a task's items, by their `order_no`."""
+    if not plan.is_isolated:
+        return {}
+    rows = connection.execute(select(items.c.order_no, items.c.details).filter_by(task_id=task_id))
+    worktrees = ((order_no, unpack(details).get("worktree")) for order_no, details in rows)
+    return {order_no: worktree["path"] for order_no, worktree in worktrees if worktree}

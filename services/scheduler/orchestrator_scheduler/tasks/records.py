@@ -1,41 +1,43 @@
 """The engine's state as rows, and back."""
 
+from dataclasses import fields
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, and_, or_, select
+from sqlalchemy import Connection, select
 
 from orchestrator_bus.envelope import pack, unpack
-from orchestrator_bus.operations.workers import Exit, Output
+from orchestrator_bus.operations.workspaces import Worktree
 from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.manifests.workspace import Workspace
 from orchestrator_core.storage.database import Record
-from orchestrator_scheduler.engine import lanes
+from orchestrator_scheduler.engine import traffic, worktrees
 from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.engine.state import (
-    NO_OUTPUT,
+    ENDED,
     UNFINISHED,
     Item,
     Lane,
     Position,
     Run,
+    Sheet,
     Task,
+    Value,
+    run_id,
 )
-from orchestrator_scheduler.engine.variables import remember
-from orchestrator_scheduler.tables import items, outputs, plans, runs
+from orchestrator_scheduler.tables import items, plans, runs, variables
 
-_LANE = TypeAdapter(Lane)
-_POSITION = TypeAdapter(Position)
+_LANE, _SHEET, _POSITION = TypeAdapter(Lane), TypeAdapter(Sheet), TypeAdapter(Position)
+_ITEM_DETAILS = (
+    *("label", "sits_out", "last_cycle", "tickets", "worktree", "is_unsafe", "safe_scenarios"),
+)
 
 
 def plan_row(task: Task) -> dict[str, Any]:
     plan = task.plan
     models = {"workflow": plan.workflow.stored(), "workspace": plan.workspace.stored()}
-    rest = {
-        name: getattr(plan, name)
-        for name in ("goal", "prompts", "variables", "target_files", "path")
-    }
-    return {"task_id": task.id, "plan": pack(models | rest)}
+    stored = {field.name: getattr(plan, field.name) for field in fields(plan)} | models
+    return {"task_id": task.id, "plan": pack(stored)}
 
 
 def task_row(task: Task, now: float) -> dict[str, Any]:
@@ -49,13 +51,15 @@ def task_row(task: Task, now: float) -> dict[str, Any]:
         "finished_items": task.finished_items,
         "failed_items": task.failed_items,
         "position": pack(task.position),
-        "ended_at": now if task.status in ("completed", "failed", "cancelled") else None,
+        "waiting_for": task.waiting_for,
+        "ended_at": now if task.status in ENDED else None,
         "updated_at": now,
     }
 
 
 def is_resident(task: Task) -> bool:
-    return task.status in UNFINISHED or bool(task.runs)
+    is_busy = task.runs or task.errands or worktrees.needs_tidying(task)
+    return task.status in UNFINISHED or bool(is_busy)
 
 
 def item_row(task: Task, item: Item, now: float) -> dict[str, Any]:
@@ -67,22 +71,23 @@ def item_row(task: Task, item: Item, now: float) -> dict[str, Any]:
         "status": item.status,
         "failing": item.failing,
         "last_error": item.last_error.encode() if item.last_error else None,
-        "lane": pack(item.lane),
+        "details": pack(_details(item)),
         "started_at": item.started_at,
         "completed_at": item.completed_at,
         "updated_at": now,
     }
 
 
-def lane_key(task: Task, item: Item | None) -> dict[str, Any]:
+def owner_key(task: Task, item: Item | None) -> dict[str, Any]:
     return {"task_id": task.id, "order_no": item.order_no if item else 0}
 
 
 def run_row(task: Task, run: Run) -> dict[str, Any]:
     return {
-        **lane_key(task, run.item),
+        **owner_key(task, run.item),
         "number": run.number,
-        "item_id": (run.item or task.items[0]).id,
+        "branch": run.lane.branch,
+        "item_id": run.item_id,
         "step": run.step.id,
         "attempt": run.attempt,
         "agent": run.agent,
@@ -92,19 +97,13 @@ def run_row(task: Task, run: Run) -> dict[str, Any]:
         "exit_code": run.exit_code,
         "stdout_bytes": run.logged.get("stdout", 0),
         "stderr_bytes": run.logged.get("stderr", 0),
+        "stdout_received": run.received.get("stdout", 0),
+        "stderr_received": run.received.get("stderr", 0),
         "started_at": run.started_at,
         "ended_at": run.ended_at,
         "template": run.template.encode(),
         "shown": run.shown.encode() if run.shown else None,
     }
-
-
-def output_rows(changed: dict[Run, Task]) -> list[dict[str, Any]]:
-    return [
-        {**lane_key(task, run.item), "number": run.number, "output": pack(run.output)}
-        for run, task in changed.items()
-        if run.output and run.output != NO_OUTPUT
-    ]
 
 
 def load_plan(connection: Connection, task_id: str) -> Plan:
@@ -129,23 +128,37 @@ def load_task(connection: Connection, row: Record) -> Task:
         finished_items=row.finished_items,
         failed_items=row.failed_items,
     )
-    open_lanes = select(items.c.order_no).where(
-        items.c.task_id == task.id, or_(items.c.failing, items.c.status.in_(UNFINISHED))
-    )
-    still_read = or_(runs.c.order_no == 0, runs.c.order_no.in_(open_lanes))
-    query = (
-        select(runs, outputs.c.output)
-        .outerjoin(outputs, and_(*(key == runs.c[key.name] for key in outputs.primary_key)))
-        .where(runs.c.task_id == task.id, still_read)
-        .order_by(runs.c.number)
-    )
-    for each in connection.execute(query):
-        _restore_run(task, each)
-    lanes.line_up(task)
+    for each in connection.execute(select(variables).filter_by(task_id=task.id)):
+        owner = task.items[each.order_no - 1] if each.order_no else task
+        owner.values[each.name] = Value(*unpack(each.value))
+    for each in connection.execute(select(runs).filter_by(task_id=task.id, ended_at=None)):
+        run = _run(task, each)
+        task.runs[run.id] = run
+        task.silent_runs += run.state == "silent"
+    traffic.line_up(task)
     return task
 
 
+def _details(item: Item) -> dict[str, Any]:
+    """Without what is empty, zero or false, which is most of it, and always the default."""
+    own = vars(item)
+    details = {name: own[name] for name in _ITEM_DETAILS if own[name]}
+    if item.lane.entered:
+        lane = vars(item.lane).items()
+        details["lane"] = {name: v for name, v in lane if v and name not in ("item", "is_held")}
+    if sheet := {name: value for name, value in vars(item.sheet).items() if value}:
+        details["sheet"] = sheet
+    return details
+
+
 def _item(row: Record) -> Item:
+    details = unpack(row.details)
+    if "lane" in details:
+        details["lane"] = _LANE.validate_python(details["lane"])
+    if "sheet" in details:
+        details["sheet"] = _SHEET.validate_python(details["sheet"])
+    if "worktree" in details:
+        details["worktree"] = Worktree(**details["worktree"])
     return Item(
         id=row.id,
         order_no=row.order_no,
@@ -155,30 +168,27 @@ def _item(row: Record) -> Item:
         last_error=row.last_error and row.last_error.decode(),
         started_at=row.started_at,
         completed_at=row.completed_at,
-        lane=_LANE.validate_python(unpack(row.lane)),
+        **details,
     )
 
 
-def _restore_run(task: Task, row: Record) -> None:
-    item = task.items[row.order_no - 1] if row.order_no else None
-    step = task.plan.step_by_id[row.step]
-    if row.exit_code not in (None, Exit.INTERRUPTED):
-        output = Output(**unpack(row.output)) if row.output else NO_OUTPUT
-        remember(item.values if item else task.values, step, row.number, row.exit_code, output)
-    elif row.state != "ended":
-        task.silent_runs += row.state == "silent"
-        task.runs[task.run_id(row.number)] = Run(
-            id=task.run_id(row.number),
-            number=row.number,
-            item=item,
-            step=step,
-            attempt=row.attempt,
-            agent=row.agent,
-            template=row.template.decode(),
-            shown=row.shown and row.shown.decode(),
-            worker=row.worker,
-            incarnation=row.incarnation,
-            started_at=row.started_at,
-            state=row.state,
-            logged={"stdout": row.stdout_bytes, "stderr": row.stderr_bytes},
-        )
+def _run(task: Task, row: Record) -> Run:
+    own_lanes = (lane for lane in task.position.lanes if lane.branch == row.branch)
+    lane = task.items[row.order_no - 1].lane if row.order_no else next(own_lanes)
+    return Run(
+        id=run_id(task.id, row.number),
+        number=row.number,
+        lane=lane,
+        item_id=row.item_id,
+        step=task.step_of(lane.job),
+        attempt=row.attempt,
+        agent=row.agent,
+        template=row.template.decode(),
+        shown=row.shown and row.shown.decode(),
+        worker=row.worker,
+        incarnation=row.incarnation,
+        started_at=row.started_at,
+        state=row.state,
+        received={"stdout": row.stdout_received, "stderr": row.stderr_received},
+        logged={"stdout": row.stdout_bytes, "stderr": row.stderr_bytes},
+    )

@@ -10,10 +10,10 @@ from orchestrator_scheduler.tasks.log_files import LogFiles
 
 
 def summary(row: Record, *, has_workers: bool) -> TaskSummary:
-    waiting_for = None
+    waiting_for = row.waiting_for
     if row.status in UNFINISHED and not has_workers:
         waiting_for = "a worker"
-    elif row.status == "pending":
+    elif row.status == "pending" and not waiting_for:
         waiting_for = "a free slot on a worker"
     return TaskSummary(
         id=row.id,
@@ -26,9 +26,9 @@ def summary(row: Record, *, has_workers: bool) -> TaskSummary:
         total_items=row.total_items,
         finished_items=row.finished_items,
         failed_items=row.failed_items,
-        parent_task_id=None,
-        spawn_reason=None,
-        spawn_depth=0,
+        parent_task_id=row.parent_id,
+        spawn_reason=row.spawn_reason,
+        spawn_depth=row.spawn_depth,
         waiting_for=waiting_for,
         reason=row.reason and row.reason.decode(),
         created_at=format_time(row.created_at),
@@ -37,17 +37,18 @@ def summary(row: Record, *, has_workers: bool) -> TaskSummary:
 
 
 def item_info(row: Record) -> ItemInfo:
-    roles = unpack(row.lane)["roles"]
+    details = unpack(row.details)
+    roles, tickets = details.get("sheet", {}).get("roles", {}), details.get("tickets", [])
     qa, fix = roles.get("qa", {}), roles.get("fix", {})
     return ItemInfo(
         id=row.id,
         task_id=row.task_id,
         order_no=row.order_no,
-        label=row.path,
+        label=details.get("label", row.path),
         qa_file_path=row.path,
         status=row.status,
-        ticket_files=[],
-        fix_required=qa.get("exit_code") is not None and not qa["passed"],
+        ticket_files=tickets,
+        fix_required=bool(tickets) or (qa.get("exit_code") is not None and not qa["passed"]),
         fixed=fix.get("passed", False) or row.status in ("fixed", "verified"),
         last_error=row.last_error and row.last_error.decode(),
         started_at=format_time(row.started_at),
@@ -58,6 +59,11 @@ def item_info(row: Record) -> ItemInfo:
 
 def run_info(row: Record, task: Record, work_dir: str, log_files: LogFiles) -> RunInfo:
     identity = run_id(task.id, row.number)
+    has_expired = row.started_at < (task.logs_expired_at or 0)
+
+    def log_path(stream: str, size: int) -> str | None:
+        return str(log_files.path(task.id, identity, stream)) if size and not has_expired else None
+
     return RunInfo(
         id=identity,
         task_item_id=row.item_id,
@@ -69,8 +75,8 @@ def run_info(row: Record, task: Record, work_dir: str, log_files: LogFiles) -> R
         worker=row.worker,
         attempt=row.attempt,
         exit_code=row.exit_code,
-        stdout_path=str(log_files.path(task.id, identity, "stdout")) if row.stdout_bytes else None,
-        stderr_path=str(log_files.path(task.id, identity, "stderr")) if row.stderr_bytes else None,
+        stdout_path=log_path("stdout", row.stdout_bytes),
+        stderr_path=log_path("stderr", row.stderr_bytes),
         started_at=format_time(row.started_at),
         ended_at=format_time(row.ended_at),
         interrupted=row.exit_code == Exit.INTERRUPTED,

@@ -100,6 +100,10 @@ def _task(task: Task) -> dict[str, Any]:
         "project": task.project,
         "workflow": task.workflow,
         "status": task.status,
+        "waiting_for": task.waiting_for,
+        "cycle": task.position.cycle,
+        "stage": task.segment.stage,
+        "errands": [lane.job.kind for lane in task.errands.values()],
         "items": len(task.items),
         "finished_items": task.finished_items,
         "runs": [

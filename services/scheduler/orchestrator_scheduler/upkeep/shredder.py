@@ -14,7 +14,7 @@ from orchestrator_core.storage.upkeep import in_turn
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler.engine.state import run_id
 from orchestrator_scheduler.scheduler import Scheduler
-from orchestrator_scheduler.tables import events, items, logs, outputs, runs
+from orchestrator_scheduler.tables import events, items, logs, runs, variables
 from orchestrator_scheduler.tasks.control import remove_task
 from orchestrator_scheduler.upkeep.purges import purges
 
@@ -27,7 +27,7 @@ _IDLE_SLICE_SECS = 0.02  # When no task is there to be held up.
 _KEYS = {
     "events": [events.c.id],
     "logs": [logs.c.id],
-    "task": [events.c.id, logs.c.id, outputs.c.order_no, runs.c.number, items.c.order_no],
+    "task": [events.c.id, logs.c.id, variables.c.order_no, runs.c.number, items.c.order_no],
 }
 
 

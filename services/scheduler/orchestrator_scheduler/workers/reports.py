@@ -1,12 +1,15 @@
 """What workers report. A worker is believed only about the runs that it was given."""
 
 import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import structlog
 
 from orchestrator_bus.operations.workers import (
     AppendLog,
+    Chunk,
     Heartbeat,
     Orders,
     Progress,
@@ -14,9 +17,12 @@ from orchestrator_bus.operations.workers import (
     Result,
 )
 from orchestrator_core.manifests.agent import Agent
+from orchestrator_core.manifests.step import Step
 from orchestrator_core.manifests.workflow import Workflow
+from orchestrator_core.redaction import hide
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles, receives
+from orchestrator_core.secrecy import hide_in
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler.engine.assignments import assign
 from orchestrator_scheduler.engine.inputs import RunEnded, RunLost, RunProgressed
@@ -47,16 +53,38 @@ def report(scheduler: Scheduler, sender: str, message: Report) -> None:
 @handles(AppendLog)
 async def append_log(scheduler: Scheduler, call: Call, request: AppendLog) -> None:
     worker = scheduler.fleet.get(call.caller.actor)
-    task = await scheduler.look(lambda _: worker.runs.get(request.run))
-    if task is None:
-        return
-    await asyncio.to_thread(scheduler.log_files.write, task.id, request.run, request.chunks)
+    # A repeat may overtake the first, and both would then write from the same place.
+    async with worker.log_locks.setdefault(request.run, asyncio.Lock()):
+        task = await scheduler.look(lambda _: worker.runs.get(request.run))
+        if not task or not (run := task.runs.get(request.run)):
+            return
+        new = [each for each in request.chunks if each.offset >= run.received.get(each.stream, 0)]
+        secrets, ends = scheduler.catalog.secret_values(task.project), dict(run.logged)
 
-    def index(_: Batch) -> None:
-        if holder := worker.runs.get(request.run):
-            scheduler.board.note_log(holder, holder.runs[request.run], request.chunks, inline=False)
+        def write() -> list[Chunk]:
+            chunks = _hidden(new, secrets, ends)
+            scheduler.log_files.write(task.id, run.id, chunks)
+            return chunks
 
-    await scheduler.writer.submit(index)
+        chunks = await asyncio.to_thread(write)
+
+        def index(_: Batch) -> None:
+            if holder := worker.runs.get(request.run):
+                held = holder.runs[request.run]
+                held.received |= {each.stream: each.offset + len(each.data) for each in new}
+                scheduler.board.note_log(holder, held, chunks, inline=False)
+
+        await scheduler.writer.submit(index)
+
+
+def _hidden(chunks: list[Chunk], secrets: Sequence[str], ends: dict[str, int]) -> list[Chunk]:
+    """A worker masks the secrets that it was given. We mask the project's others."""
+    masked = []
+    for chunk in chunks:
+        data, offset = hide(chunk.data, secrets), ends.get(chunk.stream, 0)
+        masked.append(Chunk(chunk.stream, offset, chunk.time, data))
+        ends[chunk.stream] = offset + len(data)
+    return masked
 
 
 def _take_result(
@@ -64,8 +92,12 @@ def _take_result(
 ) -> None:
     if task := worker.runs.get(result.run):
         run = task.runs[result.run]
+        if secrets := scheduler.catalog.secret_values(task.project):
+            log = _hidden(result.log, secrets, {})
+            result = replace(result, log=log, output=hide_in(result.output, secrets))
+            result.command, result.error = hide_in([result.command, result.error], secrets)
         scheduler.board.note_log(task, run, result.log, inline=True)
-        if result.ending == "lost":
+        if result.ending == "lost" or (run.state, result.ending) == ("evicted", "interrupted"):
             _lose(scheduler, task, run)
         else:
             scheduler.board.advance(task, RunEnded(result))
@@ -75,6 +107,7 @@ def _take_result(
 
 def _take_progress(scheduler: Scheduler, worker: Worker, progress: Progress, _: Batch) -> None:
     if task := worker.runs.get(progress.run):
+        progress.command = hide_in(progress.command, scheduler.catalog.secret_values(task.project))
         scheduler.board.advance(task, RunProgressed(progress))
 
 
@@ -98,7 +131,7 @@ def _reconcile(
             _lose(scheduler, task, run)
         elif run_id in ended:
             orders().repeat.append(run_id)
-        elif run.state == "stopping":
+        elif run.state in ("stopping", "evicted"):
             orders().kill.append(run_id)
         elif run_id not in running:
             _assign_again(scheduler, task, run, orders())
@@ -106,10 +139,13 @@ def _reconcile(
 
 def _assign_again(scheduler: Scheduler, task: Task, run: Run, orders: Orders) -> None:
     agent = scheduler.catalog.specs(task.project, Agent).get(run.agent or "")
-    if run.agent and not agent:
+    chosen = agent and scheduler.dispatcher.roster.candidate(task.project, run.agent or "", agent)
+    if run.agent and (not chosen or chosen.environment.error):
         orders.kill.append(run.id)  # The worker hands it back, and an agent is chosen anew.
     else:
-        orders.start.append(assign(task, run, agent, scheduler.catalog.policy(task.project).runner))
+        orders.start.append(
+            assign(task, run, chosen or None, scheduler.catalog.policy(task.project).runner)
+        )
 
 
 def _lose(scheduler: Scheduler, task: Task, run: Run) -> None:
@@ -123,7 +159,7 @@ def _replay_safe(scheduler: Scheduler, task: Task, run: Run) -> bool:
     own = run.step
     same = (own.id, own.command, own.template, own.capability)
     current = scheduler.catalog.specs(task.project, Workflow).get(task.workflow)
-    for step in current.steps if current else ():
+    for _, step in current.enabled_steps() if current and type(own) is Step else ():
         if current and (step.id, step.command, step.template, step.capability) == same:
             return current.is_replay_safe(step)
     return task.plan.workflow.is_replay_safe(own)

@@ -14,6 +14,13 @@ SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     op.create_table(
+        "agents",
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("record", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("project", "name"),
+    )
+    op.create_table(
         "counters",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("value", sa.BigInteger(), nullable=False),
@@ -40,7 +47,7 @@ def upgrade() -> None:
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("failing", sa.Boolean(), nullable=False),
         sa.Column("last_error", sa.LargeBinary(), nullable=True),
-        sa.Column("lane", sa.LargeBinary(), nullable=False),
+        sa.Column("details", sa.LargeBinary(), nullable=False),
         sa.Column("started_at", sa.Double(), nullable=True),
         sa.Column("completed_at", sa.Double(), nullable=True),
         sa.Column("updated_at", sa.Double(), nullable=False),
@@ -61,14 +68,6 @@ def upgrade() -> None:
         sa.Column("data", sa.LargeBinary(), nullable=True),
         sa.PrimaryKeyConstraint("task_id", "id"),
         sqlite_with_rowid=False,
-    )
-    op.create_table(
-        "outputs",
-        sa.Column("task_id", ID, nullable=False),
-        sa.Column("order_no", sa.Integer(), nullable=False),
-        sa.Column("number", sa.BigInteger(), nullable=False),
-        sa.Column("output", sa.LargeBinary(), nullable=False),
-        sa.PrimaryKeyConstraint("task_id", "order_no", "number"),
     )
     op.create_table(
         "plans",
@@ -101,6 +100,7 @@ def upgrade() -> None:
         sa.Column("task_id", ID, nullable=False),
         sa.Column("number", sa.BigInteger(), nullable=False),
         sa.Column("order_no", sa.Integer(), nullable=False),
+        sa.Column("branch", sa.Integer(), nullable=False),
         sa.Column("item_id", ID, nullable=False),
         sa.Column("step", sa.Text(), nullable=False),
         sa.Column("attempt", sa.Integer(), nullable=False),
@@ -111,6 +111,8 @@ def upgrade() -> None:
         sa.Column("exit_code", sa.Integer(), nullable=True),
         sa.Column("stdout_bytes", sa.BigInteger(), nullable=False),
         sa.Column("stderr_bytes", sa.BigInteger(), nullable=False),
+        sa.Column("stdout_received", sa.BigInteger(), nullable=False),
+        sa.Column("stderr_received", sa.BigInteger(), nullable=False),
         sa.Column("started_at", sa.Double(), nullable=False),
         sa.Column("ended_at", sa.Double(), nullable=True),
         sa.Column("template", sa.LargeBinary(), nullable=False),
@@ -199,6 +201,10 @@ def upgrade() -> None:
         sa.Column("finished_items", sa.Integer(), nullable=False),
         sa.Column("failed_items", sa.Integer(), nullable=False),
         sa.Column("position", sa.LargeBinary(), nullable=False),
+        sa.Column("waiting_for", sa.Text(), nullable=True),
+        sa.Column("parent_id", ID, nullable=True),
+        sa.Column("spawn_reason", sa.Text(), nullable=True),
+        sa.Column("spawn_depth", sa.Integer(), nullable=False),
         sa.Column("ended_at", sa.Double(), nullable=True),
         sa.Column("events_pruned_at", sa.Double(), nullable=True),
         sa.Column("logs_expired_at", sa.Double(), nullable=True),
@@ -208,6 +214,14 @@ def upgrade() -> None:
         sa.UniqueConstraint("id"),
     )
     op.create_index("tasks_by_project", "tasks", ["project", "number"], unique=False)
+    op.create_table(
+        "variables",
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("order_no", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("value", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("task_id", "order_no", "name"),
+    )
     now, empty_map = time.time(), b"\x80"
     default_project = {"project": "", "kind": "Project", "name": "default", "generation": 1}
     op.bulk_insert(

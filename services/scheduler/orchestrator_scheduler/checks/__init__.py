@@ -1,0 +1,1 @@
+"""`check`: what would go wrong, or surprise, if the stored resources were run."""

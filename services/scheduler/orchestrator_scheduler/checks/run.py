@@ -1,0 +1,139 @@
+"""Putting every rule to every resource that it is about."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from orchestrator_bus.errors import Diagnostic
+from orchestrator_bus.operations.checks import (
+    Check,
+    Checks,
+    FindMissing,
+    RunChecks,
+    Severity,
+    Summary,
+)
+from orchestrator_core.manifests.agent import Agent
+from orchestrator_core.manifests.kinds import KINDS
+from orchestrator_core.manifests.model import Model
+from orchestrator_core.manifests.report import Report
+from orchestrator_core.manifests.workflow import Workflow
+from orchestrator_core.manifests.workspace import Workspace
+from orchestrator_core.runtime.call import Call
+from orchestrator_core.runtime.service import handles
+from orchestrator_core.storage.writer import Batch
+from orchestrator_scheduler.checks.rules import AGENT_RULES, WORKFLOW_RULES, Problem
+from orchestrator_scheduler.engine.self_reference import unmet_rules
+from orchestrator_scheduler.resources.references import check_spec
+from orchestrator_scheduler.resources.view import ProjectView
+from orchestrator_scheduler.resources.workflow_references import check_conditions
+from orchestrator_scheduler.scheduler import Scheduler
+
+_MOST_PER_RULE = 50  # For one resource.
+
+
+@handles(RunChecks)
+async def run_checks(scheduler: Scheduler, call: Call, request: RunChecks) -> Checks:
+    project = call.subject.project
+
+    def look(_: Batch) -> tuple[list[Check], dict[str, Workspace]]:
+        scheduler.catalog.require_project(project)
+        if request.workflow:
+            scheduler.catalog.get(project, KINDS["Workflow"], request.workflow)
+        view = ProjectView(scheduler.catalog, project)
+        return list(_stored(view, request.workflow)), view.specs(Workspace)
+
+    checks, workspaces = await scheduler.look(look)
+    for name, workspace in sorted(workspaces.items()):
+        checks += await _files(scheduler, f"workspace '{name}'", workspace)
+    failed = [each["severity"] for each in checks if not each["passed"]]
+    summary = Summary(
+        total=len(checks),
+        passed=len(checks) - len(failed),
+        errors=failed.count("error"),
+        warnings=failed.count("warning"),
+    )
+    return Checks(checks=checks, summary=summary)
+
+
+def _stored(view: ProjectView, only: str | None) -> Iterator[Check]:
+    workflows = {name: each for name, each in view.specs(Workflow).items() if only in (None, name)}
+    for name, workflow in sorted(workflows.items()):
+        scope = f"workflow '{name}'"
+        yield from _references(scope, workflow, view)
+        for rule, (source, find) in WORKFLOW_RULES.items():
+            yield from _results(source, rule, "warning", scope, find(workflow, view))
+        for place, workspace in sorted(view.specs(Workspace).items()):
+            for rule, lack in unmet_rules(workspace, workflow).items():
+                problem = Problem(
+                    None, f"cannot run in workspace '{place}': {lack}", "Change that."
+                )
+                yield from _results("safety", rule, "warning", scope, [problem])
+    needed = {step.capability for each in workflows.values() for _, step in each.enabled_steps()}
+    needed.update(extra.step_type for each in workflows.values() for extra in each.dynamic_steps)
+    is_any = not only or workflows[only].adaptive.enabled
+    for name, agent in sorted(view.specs(Agent).items()):
+        if is_any or needed.intersection(agent.capabilities):
+            scope = f"agent '{name}'"
+            yield from _references(scope, agent, view)
+            for rule, (source, look) in AGENT_RULES.items():
+                yield from _results(source, rule, "warning", scope, look(agent))
+
+
+def _references(scope: str, spec: Model, view: ProjectView) -> Iterator[Check]:
+    """The checks of `apply`, which a later delete may have made fail."""
+    found: list[Diagnostic] = []
+    check_spec(spec, view, Report(found, scope, None))
+    rules: dict[str, Severity] = {"unknown_reference": "error"}
+    if isinstance(spec, Workflow):
+        check_conditions(spec, Report(found, scope, None))
+        rules |= {"capability_no_agent": "error", "template_not_found": "error"}
+        rules |= {"cel_unknown_variable": "warning"}
+    for rule, severity in ({each["code"]: each["level"] for each in found} | rules).items():
+        problems = (
+            Problem(e["field"], e["message"], e["remedy"]) for e in found if e["code"] == rule
+        )
+        yield from _results("references", rule, severity, scope, problems)
+
+
+async def _files(scheduler: Scheduler, scope: str, workspace: Workspace) -> list[Check]:
+    root = workspace.work_dir
+    targets = {os.path.join(root, each): each for each in workspace.qa_targets}
+    missing = await scheduler.fleet.ask(FindMissing(directories=[root, *targets]))
+    if missing is None:
+        problem = Problem(None, "was not looked at, since no worker is connected", "Start one.")
+        return list(_results("workspace", "workspace_unchecked", "warning", scope, [problem]))
+    gone = [Problem("spec.work_dir", f"{root} is not a directory", "Create it.")] * (
+        root in missing
+    )
+    absent = [
+        Problem("spec.qa_targets", f"{targets[each]} is not a directory", "Create or remove it.")
+        for each in missing
+        if each in targets
+    ]
+    return [
+        *_results("workspace", "workspace_root_missing", "error", scope, gone),
+        *_results("workspace", "qa_targets_missing", "warning", scope, absent),
+    ]
+
+
+def _results(
+    source: str, rule: str, severity: Severity, scope: str, problems: Iterable[Problem]
+) -> Iterator[Check]:
+    """One for each problem, or one that has passed."""
+    for problem in [*islice(problems, _MOST_PER_RULE)] or (None,):
+        words = (scope, problem.field, problem.message) if problem else (scope, "passes")
+        yield Check(
+            source=source,
+            rule=rule,
+            severity=severity,
+            passed=problem is None,
+            blocking=problem is not None and severity == "error",
+            message=" ".join(filter(None, words)),
+            context=problem.field if problem else None,
+            scope=scope,
+            actual=None,
+            expected=None,
+            risk=None,
+            suggested_fix=problem.remedy if problem else None,
+        )

@@ -1,0 +1,99 @@
+"""`generate_items`: items that come from a step's output. They join when its segment ends."""
+
+import json
+import re
+from typing import Any
+
+from orchestrator_bus.operations.documents import ReadElements
+from orchestrator_bus.operations.workers import MAX_ITEMS
+from orchestrator_bus.operations.workspaces import ANCHOR
+from orchestrator_core.manifests.actions import ElementMapping
+from orchestrator_scheduler.engine import items, marks
+from orchestrator_scheduler.engine.effects import Turn
+from orchestrator_scheduler.engine.inputs import Answer
+from orchestrator_scheduler.engine.spawning import action_of
+from orchestrator_scheduler.engine.state import RETIRED, Lane, Value
+from orchestrator_scheduler.engine.variables import Variables
+
+_MOST_ELEMENTS = 1000
+_USABLE_ID = re.compile(rf"(?!{ANCHOR}$)[^\x00-\x1f\x7f]{{1,1000}}")
+_ID, _LABEL = "$id", "$label"  # Beside the variables in an element, so not identifiers.
+
+
+def read_items(turn: Turn, lane: Lane) -> None:
+    action = action_of(turn.task, lane.job)
+    text = Variables(turn.task, lane.item, lane.job.subject).text(action.from_var or "")
+    if text is None:
+        _fail(turn, lane, f"the variable {action.from_var} is not set")
+        return
+    mapping = action.mapping or ElementMapping()
+    request = ReadElements(
+        text=text,
+        json_path=action.json_path,
+        fields={_ID: mapping.item_id or "$.id", _LABEL: mapping.label or "$.name", **mapping.vars},
+        text_as=None if action.mapping else _ID,
+        most=_MOST_ELEMENTS,
+    )
+    turn.ask(lane, request)
+
+
+def take_items(turn: Turn, lane: Lane, answer: Answer) -> None:
+    task, position = turn.task, turn.task.position
+    if answer.error:
+        _fail(turn, lane, answer.error)
+        return
+    total = answer.reply["total"]
+    usable = [each for each in answer.reply["elements"] if _USABLE_ID.fullmatch(each.get(_ID, ""))]
+    if total > _MOST_ELEMENTS:
+        _fail(turn, lane, f"it has {total:,} elements, and the limit is {_MOST_ELEMENTS:,}")
+    elif total and not usable:
+        _fail(turn, lane, "no element has an id")
+    elif len(task.items) + position.generated_items + len(usable) > MAX_ITEMS:
+        _fail(turn, lane, f"a task may have at most {MAX_ITEMS:,} items")
+    else:
+        position.generated += 1
+        position.generated_items += len(usable)
+        note = {
+            "step": None if lane.item else lane.job.subject,
+            "replace": action_of(task, lane.job).replace,
+            "elements": usable,
+        }
+        name = items.waiting_list(position.generated)
+        turn.set_value(None, name, Value(json.dumps(note), 0, "note"))
+        lane.done()
+
+
+def add_items(turn: Turn) -> None:
+    for note in items.take_waiting_lists(turn):
+        _add(turn, **json.loads(note))
+
+
+def _add(turn: Turn, step: str | None, replace: bool, elements: list[dict[str, Any]]) -> None:
+    task = turn.task
+    # Only a generated item has a label. The others always make way, even for their own paths.
+    kept = {item for item in task.items if item.label and not replace and item.status != "replaced"}
+    new: dict[str, dict[str, Any]] = {}
+    for element in elements:
+        new.setdefault(element[_ID], element)
+    for item in kept:
+        new.pop(item.path, None)
+    for item in task.items if new else ():
+        if item not in kept and item.status not in RETIRED:
+            items.set_status(turn, item, "replaced")
+    for path, element in new.items():
+        label = element.get(_LABEL, "").replace("\0", "")[:1000]
+        item = items.add(turn, path, label or path)
+        for name in sorted(element.keys() - {_ID, _LABEL}):
+            turn.set_value(item, name, Value(element[name], 0, "capture"))
+    if new and step:
+        task.position.sheet.spend(step)
+    turn.emit("items_generated", count=len(new), replace=replace)
+
+
+def _fail(turn: Turn, lane: Lane, error: str) -> None:
+    task, action = turn.task, action_of(turn.task, lane.job)
+    about = {"error": error, "from_var": action.from_var, "json_path": action.json_path}
+    turn.emit("items_generation_failed", lane.item, **about)
+    if [item.path for item in task.live_items()] == [ANCHOR]:  # There is nothing to go on with.
+        marks.leave(task, lane, task.step_of(lane.job), f"no items were generated: {error}")
+    lane.done()

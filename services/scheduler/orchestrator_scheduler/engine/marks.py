@@ -1,0 +1,77 @@
+"""Failure marks: how they are left, what they hold back, and how they go."""
+
+from orchestrator_core.manifests.step import Step
+from orchestrator_scheduler.engine import branches
+from orchestrator_scheduler.engine.plan import ExtraStep
+from orchestrator_scheduler.engine.standing import Standing
+from orchestrator_scheduler.engine.state import Item, Lane, Mark, Task
+
+_REPAIRABLE_ROLES = ("qa", "build", "test", "self_test")
+
+
+def leave(task: Task, lane: Lane, step: Step, cause: str, exit_code: int = 1) -> Mark:
+    """Mark a step as failed. Without an exit code, it was something after the step that failed."""
+    mark = leave_as(task, lane, step.id, f"step '{step.id}' failed: {cause}")
+    mark.role, mark.exit_code = step.role, exit_code
+    if not isinstance(step, ExtraStep):
+        mark.order = task.plan.order[step.id]
+    return mark
+
+
+def leave_as(task: Task, lane: Lane, name: str, error: str) -> Mark:
+    position, lane.failed = task.position, True
+    mark = Mark(task.tick(), position.cycle, position.segment, 2**31, None, False, 1, error)
+    task.sheet(lane.item).marks[name] = mark
+    return mark
+
+
+def is_repairable(step: Step) -> bool:
+    return step.role in _REPAIRABLE_ROLES
+
+
+def lift(task: Task, lane: Lane, step: Step, *, is_clean: bool) -> None:
+    """A step has succeeded. It is clean if it reported no ticket either."""
+    sheet = task.sheet(lane.item)
+    sheet.marks.pop(step.id, None)
+    if step.role == "fix":
+        sheet.repaired_at = task.tick()
+    elif step.role in ("qa", "retest") and is_clean:
+        # Fix and retest are mostly skipped once QA passes, so they could never lift their own.
+        for name, mark in list(sheet.marks.items()):
+            if mark.role in ("fix", "retest") and mark.cycle < task.position.cycle:
+                del sheet.marks[name]
+
+
+def hold_back(task: Task, lane: Lane, step: Step) -> bool:
+    """Whether a step must be skipped, so that red tests are not shipped."""
+    subjects = [lane.item] if lane.item else _marked_items(task)
+    standing = [mark for item in subjects for mark in Standing(task, item).marks]
+    if not standing:
+        return False
+    order, position = task.plan.order.get(step.id), task.position
+    if "git_ops" in (step.id, step.capability):
+        return any(mark.order != order for mark in standing)
+    is_unguarded = step.mode == "command" and step.role is None and step.prehook is None
+    if not is_unguarded or task.plan.workflow.is_replay_safe(step) or order is None:
+        return False
+
+    def came_before(mark: Mark) -> bool:
+        if task.segment.needs and mark.segment == position.segment:
+            return mark.order != order and branches.follows_failure(task, lane)
+        # One from an earlier cycle cannot stop the steps that lead up to its own.
+        return mark.cycle == position.cycle or mark.order < order
+
+    return any(map(came_before, standing))
+
+
+def _marked_items(task: Task) -> list[Item]:
+    """A task-scoped step answers to every item, but need not look at each of them each time."""
+    traffic = task.traffic
+    if traffic.marked is None:
+        kinds: dict[tuple[tuple[int, int], ...], Item] = {}
+        for item in task.items:
+            if item.is_live or item.status == "blocked":
+                marks = Standing(task, item).marks
+                kinds.setdefault(tuple((mark.order, mark.cycle) for mark in marks), item)
+        traffic.marked = list(kinds.values())
+    return traffic.marked

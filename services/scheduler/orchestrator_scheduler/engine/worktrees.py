@@ -1,0 +1,108 @@
+"""`item_isolation: git_worktree`: a worktree and a branch for each item."""
+
+from orchestrator_bus.operations.workspaces import (
+    CommitWorktree,
+    PrepareWorktree,
+    RemoveWorktrees,
+    RequireClean,
+    Worktree,
+)
+from orchestrator_scheduler.engine import invariants, lifecycle, marks
+from orchestrator_scheduler.engine.effects import Turn
+from orchestrator_scheduler.engine.inputs import Answer
+from orchestrator_scheduler.engine.plan import Plan
+from orchestrator_scheduler.engine.state import ENDED, Job, Lane, Task
+
+STRATEGY = "git_worktree"
+
+# The names of the marks that these jobs leave. No step can have them as its id.
+_PREPARE, _COMMIT = "worktree:prepare", "worktree:commit"
+
+
+def require_clean(turn: Turn, lane: Lane) -> None:
+    workspace = turn.task.plan.workspace
+    turn.ask(lane, RequireClean(work_dir=workspace.work_dir, spared=workspace.spared))
+
+
+def note_clean(turn: Turn, lane: Lane, answer: Answer) -> None:
+    lane.done()
+    if answer.error:
+        lifecycle.fail(turn, answer.error)
+
+
+def prepare(turn: Turn, lane: Lane) -> None:
+    task, item, plan = turn.task, lane.item, turn.task.plan
+    assert item
+    task.position.has_worktrees = True
+    request = PrepareWorktree(
+        work_dir=plan.workspace.work_dir,
+        artifacts_dir=plan.workspace.artifacts,
+        task=task.id,
+        item=item.id,
+        branch=f"{plan.workflow.item_isolation.branch_prefix}/{task.id}/{item.id}",
+    )
+    turn.ask(lane, request)
+
+
+def note_prepared(turn: Turn, lane: Lane, answer: Answer) -> None:
+    item = lane.item
+    assert item
+    if answer.error:  # Its steps must not run in the workspace instead.
+        marks.leave_as(turn.task, lane, _PREPARE, f"it has no worktree: {answer.error}")
+        item.sheet.halted_by = _PREPARE
+        lane.done()
+        return
+    item.sheet.marks.pop(_PREPARE, None)
+    worktree = Worktree(**answer.reply)
+    if not item.worktree:
+        item.worktree = worktree
+        about = {"branch": worktree.branch, "worktree_path": worktree.path}
+        turn.emit("item_isolation_prepared", item, strategy=STRATEGY, **about)
+    lane.done(*invariants.baselines(turn.task, item))
+
+
+def commit(turn: Turn, lane: Lane) -> None:
+    item = lane.item
+    assert item
+    if item.worktree and item.sheet.halted_by != _PREPARE:
+        message = f"Work on {item.label or item.path} in task {turn.task.id}"
+        turn.ask(lane, CommitWorktree(worktree=item.worktree, message=message))
+    else:
+        lane.done()
+
+
+def note_committed(turn: Turn, lane: Lane, answer: Answer) -> None:
+    lane.done()
+    turn.task.sheet(lane.item).marks.pop(_COMMIT, None)
+    if answer.error:
+        marks.leave_as(turn.task, lane, _COMMIT, f"its work was not committed: {answer.error}")
+
+
+def needs_tidying(task: Task) -> bool:
+    if not task.position.has_worktrees or task.status not in ENDED:
+        return False
+    return task.plan.workflow.item_isolation.cleanup == "after_workflow"
+
+
+def tidy_if_ended(turn: Turn) -> None:
+    task = turn.task
+    if needs_tidying(task) and not task.runs and not task.errands:
+        eliminated = (item.worktree for item in task.items if item.status == "eliminated")
+        unwanted = [worktree.branch for worktree in eliminated if worktree]
+        turn.ask(Lane(todo=[Job("tidy")]), removal(task.plan, task.id, unwanted))
+
+
+def removal(plan: Plan, task_id: str, unwanted: list[str]) -> RemoveWorktrees:
+    return RemoveWorktrees(
+        work_dir=plan.workspace.work_dir,
+        artifacts_dir=plan.workspace.artifacts,
+        task=task_id,
+        branch_prefix=plan.workflow.item_isolation.branch_prefix,
+        unwanted=unwanted,
+    )
+
+
+def note_tidied(turn: Turn, lane: Lane, answer: Answer) -> None:
+    turn.task.position.has_worktrees = False
+    problem = {"error": answer.error} if answer.error else {}
+    turn.emit("item_isolation_cleaned", strategy=STRATEGY, **problem)

@@ -1,0 +1,90 @@
+"""`max_concurrent_tasks`: which tasks may work in a directory, and which must wait for it."""
+
+from collections import OrderedDict, defaultdict
+
+from orchestrator_core.manifests.workspace import Workspace
+from orchestrator_scheduler.engine.state import Task
+from orchestrator_scheduler.resources.catalog import Catalog
+
+
+class Seats:
+    """A task has a seat from before it is admitted until it is at rest."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._seated: defaultdict[str, set[Task]] = defaultdict(set)  # By directory.
+        self._waiting: defaultdict[str, OrderedDict[Task, None]] = defaultdict(OrderedDict)
+        self._hosts: dict[str, tuple[Task, str]] = {}  # By task id: the run that waits for it.
+        self.just_seated: list[Task] = []
+
+    def clear(self) -> None:
+        for held in (self._seated, self._waiting, self._hosts, self.just_seated):
+            held.clear()
+
+    def note(self, task: Task) -> None:
+        directory = task.plan.workspace.work_dir
+        seated, waiting = self._seated[directory], self._waiting[directory]
+        if task.status == "pending" and task not in seated:
+            waiting[task], task.lacks_seat = None, True
+            self._seat_if_free(task, may_overtake=False)
+        elif task.status == "running":
+            seated.add(task)
+        elif task.status != "pending" and (task.at_rest or task not in seated):
+            waiting.pop(task, None)
+            seated.discard(task)
+            self._hosts.pop(task.id, None)
+            self._refill(directory)
+
+    def lend(self, host: Task, run_id: str, guest: Task) -> None:
+        """While a step waits for another task, that task may use the step's seat."""
+        self._hosts[guest.id] = (host, run_id)
+        if guest.lacks_seat and guest.status == "pending":
+            self._seat_if_free(guest, may_overtake=True)
+
+    def follow_catalog(self) -> None:
+        for directory in list(self._waiting):
+            self._refill(directory)
+
+    def others(self, task: Task) -> list[Task]:
+        return [each for each in self._seated[task.plan.workspace.work_dir] if each is not task]
+
+    def _refill(self, directory: str) -> None:
+        waiting = self._waiting[directory]
+        for guest in [each for each in waiting if each.id in self._hosts] if self._hosts else ():
+            self._seat_if_free(guest, may_overtake=True)
+        while waiting and self._seat_if_free(next(iter(waiting)), may_overtake=False):
+            pass
+        if not waiting and not self._seated[directory]:
+            del self._waiting[directory], self._seated[directory]
+
+    def _seat_if_free(self, task: Task, *, may_overtake: bool) -> bool:
+        directory = task.plan.workspace.work_dir
+        seated, waiting, hosts = (
+            self._seated[directory],
+            self._waiting[directory],
+            self._lenders(task),
+        )
+        if not (hosts or may_overtake or next(iter(waiting)) is task):
+            return False
+        if len(seated) - len(seated & hosts) >= self._limit(task):
+            return False
+        del waiting[task]
+        seated.add(task)
+        task.lacks_seat = False
+        self.just_seated.append(task)
+        return True
+
+    def _lenders(self, task: Task) -> set[Task]:
+        found: set[Task] = set()
+        while task.id in self._hosts:
+            task, run_id = self._hosts[task.id]
+            if run_id not in task.runs or task in found:
+                break
+            found.add(task)
+        return found
+
+    def _limit(self, task: Task) -> int:
+        """As it is applied now, so that raising it frees the tasks that wait."""
+        frozen = task.plan.workspace
+        current = self._catalog.specs(task.project, Workspace).get(task.workspace, frozen)
+        return (current if current.work_dir == frozen.work_dir else frozen).max_concurrent_tasks
