@@ -27,6 +27,8 @@ def measure(engine: Engine, items: int, steps: int) -> Figures:
         "chain": 1000 * engine.time("chain", steps) / steps,
     }
     if isinstance(engine, Orchestrator):
+        figures["rules"] = items / engine.time("rules", items)
+        figures["tenfold"] = 10 * items / engine.time("fanout", 10 * items)
         pairs = [
             (
                 engine.time_command("orchestrator", "task", "list"),
@@ -57,6 +59,12 @@ def targets(figures: dict[str, Figures]) -> list[tuple[str, float, str, bool | N
         if peer in figures:
             ratio = ours["chain"] / figures[peer]["chain"]
             rows.append((f"Chain time / {peer}", ratio, f"at most {most:.2f}", ratio <= most))
+    ratio = ours["rules"] / ours["fanout"]
+    name = f"Rate with a prehook, a capture and finalize rules ({ours['rules']:.0f}/s) / without"
+    rows.append((name, ratio, "at least 0.6", ratio >= 0.6))
+    ratio = ours["fanout"] / ours["tenfold"]
+    name = f"Time per item at ten times the items ({ours['tenfold']:.0f}/s) / as above"
+    rows.append((name, ratio, "at most 1.3", ratio <= 1.3))
     ratio = ours["list"] / ours["imports"]
     times = f"{ours['list']:.0f} ms / {ours['imports']:.0f} ms"
     rows.append((f"`task list` / bare imports ({times})", ratio, "at most 1.5", ratio <= 1.5))

@@ -15,6 +15,15 @@ from typing import Any
 import psutil
 
 WIDTH = 8
+# What the workload `rules` adds to the fan-out. Both finalize rules are evaluated for each item.
+PER_ITEM = {
+    "prehook": {"when": "cycle >= 1 && !qa_file_path.endsWith('.skip.md')"},
+    "behavior": {"captures": [{"var": "said", "source": "stdout"}]},
+}
+FINALIZE_RULES = [
+    {"id": "wrong", "when": "said != 'ok' || active_ticket_count > 0", "status": "unresolved"},
+    {"id": "right", "when": "said == 'ok' && is_last_cycle", "status": "verified"},
+]
 TEMPORAL_SETTINGS = [
     "frontend.enableServerVersionCheck=false",
     "system.enableActivityEagerExecution=true",
@@ -148,17 +157,21 @@ class Orchestrator(Engine):
         return (used() - before) / seconds
 
     def _apply(self, project: str, workload: str, n: int) -> None:
-        if workload == "fanout":
+        workflow: dict[str, Any] = {"max_parallel": WIDTH}
+        if workload != "chain":
             (self.home / project).mkdir()
             for number in range(n):
                 (self.home / project / f"{number}.md").touch()
             steps = [{"id": "echo", "scope": "item", "command": "echo ok"}]
         else:
             steps = [{"id": f"echo-{number}", "command": "echo ok"} for number in range(n)]
+        if workload == "rules":
+            steps[0] |= PER_ITEM
+            workflow["finalize"] = {"rules": FINALIZE_RULES}
         specs = {
             "RuntimePolicy": {"runner": {"shell": "/bin/sh"}},
             "Workspace": {"work_dir": ".", "qa_targets": [project]},
-            "Workflow": {"max_parallel": WIDTH, "steps": steps},
+            "Workflow": workflow | {"steps": steps},
         }
         head = {"apiVersion": "orchestrator.dev/v2", "metadata": {"name": "default"}}
         manifest = json.dumps(
