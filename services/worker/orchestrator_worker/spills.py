@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator_bus.operations.workers import Assignment
 from orchestrator_core.templates import names_in
 from orchestrator_worker import git
-from orchestrator_worker.workspace import inside
+from orchestrator_worker.workspace import ignored_directory
 
 
 class Spills:
@@ -43,10 +43,7 @@ class Spills:
 
     def _file(self, name: str) -> str:
         if name not in self._files:
-            root = inside(self._assignment.work_dir, self._assignment.artifacts_dir)
-            if not root.exists():
-                root.mkdir(parents=True, exist_ok=True)
-                (root / ".gitignore").write_text("*\n")
+            root = ignored_directory(self._assignment.work_dir, self._assignment.artifacts_dir)
             path = root / self._assignment.spills[name].file
             _replace(path, self._value(name))
             self._files[name] = str(path)

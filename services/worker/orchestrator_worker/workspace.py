@@ -30,6 +30,16 @@ def inside(work_dir: str, relative: str) -> Path:
     return path
 
 
+def ignored_directory(work_dir: str, relative: str) -> Path:
+    """Make a directory that git ignores. One that has the user's files in it is left as it is."""
+    path = inside(work_dir, relative)
+    path.mkdir(parents=True, exist_ok=True)
+    with os.scandir(path) as entries:
+        if not any(entries) and not path.samefile(work_dir):
+            (path / ".gitignore").write_text("*\n")
+    return path
+
+
 @handles(CheckWorkspace)
 async def check(_: object, call: Call, request: CheckWorkspace) -> list[PathProblem]:
     return await asyncio.to_thread(lambda: list(_problems(request)))
