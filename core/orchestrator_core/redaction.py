@@ -102,12 +102,14 @@ def hide(text: AnyStr, secrets: Sequence[str]) -> AnyStr:
         mask, spellings = MASK.decode(), _spellings(tuple(secrets))
     else:
         mask, spellings = MASK, _encoded_spellings(tuple(secrets))
-    pieces, covered = [], 0
+    pieces: list[AnyStr] = []
+    covered = 0
     for start, end in _occurrences(text, spellings, before=len(text)):
         if start >= covered:
             pieces.append(text[covered:start])
         covered = max(covered, end)
-    return mask.join([*pieces, text[covered:]])
+    pieces.append(text[covered:])
+    return mask.join(pieces)
 
 
 def _occurrences(text: AnyStr, secrets: Sequence[AnyStr], before: int) -> list[tuple[int, int]]:

@@ -97,9 +97,9 @@ class Repository:
         """The answer of a command that was given `-z`."""
         return self.run(*arguments).split("\0")[:-1]
 
-    def ask(self, *arguments: str, stdin: str = "") -> str | None:
+    def ask(self, *arguments: str) -> str | None:
         """Like `run`, for a command that may say no by failing."""
-        done = self._execute(arguments, stdin, subprocess.PIPE)
+        done = self._execute(arguments, "", subprocess.PIPE)
         return None if done.returncode else _output(done)
 
     def commit_of(self, name: str) -> str | None:

@@ -1,9 +1,11 @@
 """Reading a repository's index, and putting entries back with their flags."""
 
 import os
+import tempfile
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,7 +41,7 @@ def read(git: Repository) -> Index:
 
 
 def put(git: Repository, index: Index, paths: Collection[str]) -> None:
-    """Give these paths the entries that `index` has for them, or none. Their files come first."""
+    """Give these paths the entries that `index` has for them, or none."""
     entries = [(path, entry) for path in paths for entry in index.get(path, ())]
     nothing = "0" * len(git.empty_tree())
     lines = [f"0 {nothing}\t{path}" for path in paths] + [
@@ -48,13 +50,8 @@ def put(git: Repository, index: Index, paths: Collection[str]) -> None:
         if not entry.intent_to_add
     ]
     git.run("update-index", "-z", "--index-info", stdin=terminated(lines))
-    if intended := [
-        f":(literal){path}"
-        for path, entry in entries
-        if entry.intent_to_add and os.path.lexists(git.top / path)
-    ]:
-        options = "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"
-        git.ask("add", *options, stdin=terminated(intended))
+    if intended := {path: entry.mode for path, entry in entries if entry.intent_to_add}:
+        _intend_to_add(git, intended)
     merged = [(path, entry) for path, entry in entries if entry.stage == "0"]
     flag(git, "--assume-unchanged", [path for path, entry in merged if entry.assume_unchanged])
     flag(git, "--skip-worktree", [path for path, entry in merged if entry.skip_worktree])
@@ -80,6 +77,22 @@ def locked(git: Repository) -> Iterator[None]:
     finally:
         os.close(descriptor)
         path.unlink(missing_ok=True)
+
+
+def _intend_to_add(git: Repository, modes: dict[str, str]) -> None:
+    """Only `git add` makes such entries, and only for files that exist, so it gets stand-ins."""
+    with tempfile.TemporaryDirectory() as top:
+        for path, mode in modes.items():
+            stand_in = Path(top, path)
+            stand_in.parent.mkdir(parents=True, exist_ok=True)
+            if mode == "120000":
+                stand_in.symlink_to(".")
+            else:
+                stand_in.touch(0o755 if mode == "100755" else 0o644)
+        git = replace(git, top=Path(top)).with_env(GIT_DIR=str(git.git_dir), GIT_WORK_TREE=top)
+        options = "--intent-to-add", "--force", "--sparse", "--pathspec-from-file=-"
+        paths = terminated(f":(literal){path}" for path in modes)
+        git.run("add", *options, "--pathspec-file-nul", stdin=paths)
 
 
 def _create(path: Path) -> int:

@@ -19,11 +19,9 @@ def is_within(path: str, others: Container[str]) -> bool:
 def spared_paths(work_dir: str, spared: Sequence[str]) -> set[str]:
     """Each directory as it is spelled, and as links resolve it. The workspace is never one."""
     root = os.path.realpath(work_dir)
-    found = {
-        os.path.relpath(resolve(os.path.join(root, each)), root)
-        for each in spared
-        for resolve in (os.path.normpath, os.path.realpath)
-    }
+    spelled = [os.path.join(root, each) for each in spared]
+    resolved = [os.path.realpath(each) for each in spelled if not os.path.isfile(each)]
+    found = {os.path.relpath(each, root) for each in spelled + resolved}
     return {each for each in found if each.partition("/")[0] not in (".", "..")}
 
 

@@ -25,6 +25,7 @@ class Rollback:
     def __init__(self, recorder: Recorder, checkpoint: Snapshot, last_rescue: Snapshot | None):
         self._recorder, self._git, self._checkpoint = recorder, recorder.git, checkpoint
         self._require_same_place()
+        recorder.spared.update(checkpoint.spared)  # It has no copy of those.
         wanted = {path: file for path, file in checkpoint.files.items() if recorder.covers(path)}
         self._obstacles = {each for path in wanted for each in self._in_the_way(path)}
         # Restoring a .gitignore lays bare what it ignored, which a repeat must not then remove.
@@ -140,9 +141,9 @@ class Rollback:
             return
         with suppress(FileNotFoundError):
             status = os.lstat(self._git.top / path)
-            if stamp(status) != self._recorder.stamps.get(path) and not stat.S_ISDIR(
-                status.st_mode
-            ):
+            # Not by ctime, which we change ourselves by removing another hard link to the file.
+            is_same = stamp(status)[1:] == self._recorder.stamps.get(path, ())[1:]
+            if not is_same and not stat.S_ISDIR(status.st_mode):
                 raise failed(
                     f"{self._git.top / path} was changed during the rollback",
                     "Stop what writes to it, and try again.",

@@ -47,6 +47,7 @@ class Snapshot:
     index: Index
     files: dict[str, File]
     directories: list[str]  # Those that are empty.
+    spared: list[str]
     unrecorded: list[str]  # What is ignored or spared, and other repositories.
     restores: str | None = None  # In a rescue, the commit of the checkpoint.
 
@@ -81,6 +82,7 @@ class Recorder:
             index=index,
             files=self._store(paths.union(filter(self.covers, [*index, *also]))),
             directories=self._empty_directories(unrecorded),
+            spared=sorted(self.spared),
             unrecorded=sorted(unrecorded),
         )
 
@@ -151,7 +153,8 @@ class Recorder:
         top = self.git.top
         directories = {parent for path in paths for parent in parents(path)}
         links = {each for each in directories if os.path.islink(top / each)}
-        modes, sources = {}, []
+        modes: dict[str, int] = {}
+        sources: list[str] = []
         for path in sorted(paths):
             if links and not links.isdisjoint(parents(path)):
                 continue

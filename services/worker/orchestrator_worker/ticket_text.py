@@ -13,7 +13,9 @@ _HEAD = re.compile(r"(?:[^\r\n]*+(?:\r\n?|\n|\Z)){80}")
 _FIELD = re.compile(
     r"(?:\A\ufeff?|(?<=[\r\n]))\*\*(Status|QA Document|Source|Item)\*\*:[ \t]*([^\r\n]*)"
 )
-_CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f]")  # Colours too.
+_CONTROL = re.compile(
+    r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]"
+)  # Colours too.
 _UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _LINE_CHARACTERS = 2000
 
