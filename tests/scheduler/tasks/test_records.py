@@ -129,7 +129,7 @@ def finish_some_run(rng, simulation, referee):
     else:
         exit_code = rng.choice([0] * 12 + [1, 1, -4])
         referee.note(task, run, exit_code)
-        ids = [f"g{rng.getrandbits(32)}" for _ in range(rng.randint(0, 2))]
+        ids = [f"g{rng.getrandbits(32)}" for _ in range(rng.randint(0, 2) * (len(task.items) < 12))]
         stop = "enough" if rng.random() < 0.2 else None
         simulation.finish(which, exit_code, ids, metrics={"size": rng.random()}, stop_reason=stop)
     simulation.feed(inputs.Tick())  # An agent may have come free.

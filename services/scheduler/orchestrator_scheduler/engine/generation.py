@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any
+from collections.abc import Iterable
 
 from orchestrator_bus.operations.documents import ReadElements
 from orchestrator_bus.operations.workers import MAX_ITEMS
@@ -12,7 +12,7 @@ from orchestrator_scheduler.engine import items, marks
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.inputs import Answer
 from orchestrator_scheduler.engine.spawning import action_of
-from orchestrator_scheduler.engine.state import RETIRED, Lane, Value
+from orchestrator_scheduler.engine.state import RETIRED, Item, Lane, Value
 from orchestrator_scheduler.engine.variables import Variables
 
 _MOST_ELEMENTS = 1000
@@ -64,36 +64,50 @@ def take_items(turn: Turn, lane: Lane, answer: Answer) -> None:
 
 
 def add_items(turn: Turn) -> None:
-    for note in items.take_waiting_lists(turn):
-        _add(turn, **json.loads(note))
-
-
-def _add(turn: Turn, step: str | None, replace: bool, elements: list[dict[str, Any]]) -> None:
-    task = turn.task
+    task, notes = turn.task, items.take_waiting_lists(turn)
+    standing = (item for item in task.items if item.status != "replaced") if notes else ()
     # Only a generated item has a label. The others always make way, even for their own paths.
-    kept = {item for item in task.items if item.label and not replace and item.status != "replaced"}
-    new: dict[str, dict[str, Any]] = {}
-    for element in elements:
-        new.setdefault(element[_ID], element)
-    for item in kept:
-        new.pop(item.path, None)
-    for item in task.items if new else ():
-        if item not in kept and item.status not in RETIRED:
+    generated: dict[str, Item] = {}
+    first: list[Item] = []
+    for item in standing:
+        if item.label:
+            generated[item.path] = item
+        else:
+            first.append(item)
+    for note in map(json.loads, notes):
+        new: dict[str, dict[str, str]] = {}
+        for element in note["elements"]:
+            if note["replace"] or element[_ID] not in generated:
+                new.setdefault(element[_ID], element)
+        if new:
+            _retire(turn, first)
+            first = []
+            if note["replace"]:
+                _retire(turn, generated.values())
+                generated = {}
+            generated |= {path: _add(turn, path, element) for path, element in new.items()}
+            if note["step"]:
+                task.position.sheet.spend(note["step"])
+        turn.emit("items_generated", count=len(new), replace=note["replace"])
+
+
+def _retire(turn: Turn, superseded: Iterable[Item]) -> None:
+    for item in superseded:
+        if item.status not in RETIRED:
             items.set_status(turn, item, "replaced")
-    for path, element in new.items():
-        label = element.get(_LABEL, "").replace("\0", "")[:1000]
-        item = items.add(turn, path, label or path)
-        for name in sorted(element.keys() - {_ID, _LABEL}):
-            turn.set_value(item, name, Value(element[name], 0, "capture"))
-    if new and step:
-        task.position.sheet.spend(step)
-    turn.emit("items_generated", count=len(new), replace=replace)
+
+
+def _add(turn: Turn, path: str, element: dict[str, str]) -> Item:
+    item = items.add(turn, path, element.get(_LABEL, "").replace("\0", "")[:1000] or path)
+    for name in sorted(element.keys() - {_ID, _LABEL}):
+        turn.set_value(item, name, Value(element[name], 0, "capture"))
+    return item
 
 
 def _fail(turn: Turn, lane: Lane, error: str) -> None:
     task, action = turn.task, action_of(turn.task, lane.job)
     about = {"error": error, "from_var": action.from_var, "json_path": action.json_path}
     turn.emit("items_generation_failed", lane.item, **about)
-    if [item.path for item in task.live_items()] == [ANCHOR]:  # There is nothing to go on with.
+    if [item.path for item in task.items[:2]] == [ANCHOR]:  # There is nothing to go on with.
         marks.leave(task, lane, task.step_of(lane.job), f"no items were generated: {error}")
     lane.done()
