@@ -9,7 +9,7 @@ from typing import Any
 
 from lark import Token, Tree
 
-MOST_WORK = 30_000  # Some 4,000 passes of a simple macro.
+MOST_WORK = 15_000  # Some 5,000 passes of a simple macro.
 USE = "use$"  # The function around each variable. No expression can spell it.
 
 _ELEMENTS_PER_UNIT = 4
@@ -22,13 +22,13 @@ class OverBudget(BaseException):
 
 
 class Meter:
-    def __init__(self) -> None:
-        self.work = 0.0
+    def __init__(self, limit: float = MOST_WORK) -> None:
+        self.work, self._limit = 0.0, limit
         self._weights: dict[int, tuple[object, float]] = {}  # Holding a value keeps its id its own.
 
     def charge(self, work: float) -> None:
         self.work += work
-        if self.work > MOST_WORK:
+        if self.work > self._limit:
             raise OverBudget
 
     def weigh(self, value: object) -> float:

@@ -1,7 +1,7 @@
 """CEL conditions. Each evaluation is limited in time and memory, and may be in any thread."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
@@ -9,7 +9,7 @@ import celpy
 from celpy import celtypes
 from celpy.adapter import json_to_cel
 from celpy.celparser import CELParseError
-from celpy.evaluation import CELEvalError
+from celpy.evaluation import Activation, CELEvalError, Evaluator
 from lark import Tree
 
 from orchestrator_core import expression_limits as limits
@@ -18,7 +18,7 @@ from orchestrator_core.expression_limits import Meter
 MAX_EXPRESSION_BYTES = 16 * 2**10
 MISSING = object()  # What a lookup returns for a name that it does not know.
 
-_SMALL_TEXT = 4096
+_SMALL_TEXT = 1024
 # The grammar has a node for each of these levels, even where its operator is absent.
 _LEVELS = {
     *("expr", "conditionalor", "conditionaland", "relation", "addition", "multiplication"),
@@ -54,28 +54,32 @@ class Expression:
         except CELParseError as error:
             raise ExpressionError(f"syntax error at column {error.column}") from None
         self.names = _free_names(tree)
-        tree = _without_empty_levels(tree)
-        self._text, self._size, self._has_loops = (
-            text,
-            limits.count_nodes(tree),
-            limits.has_loops(tree),
-        )
-        self._program = _environment().program(tree, functions=_OPERATORS)
+        self._text, self._tree = text, _without_empty_levels(tree)
+        self._size, self._has_loops = limits.count_nodes(self._tree), limits.has_loops(self._tree)
+        self._order = sorted(self.names)
 
     def holds(self, lookup: Callable[[str], object], meter: Meter | None = None) -> bool:
-        """Evaluate. Binding is the slow part, so only the names in use are looked up."""
+        """Evaluate. Binding is slow, so only the names in use are looked up."""
         limits.current.set(meter := meter or Meter())
-        values: dict[str, Any] = {name: lookup(name) for name in self.names}
-        # Without loops, and on small values, the expression's length is limit enough.
-        is_quick = not self._has_loops and all(map(_is_small, values.values()))
+        values = [lookup(name) for name in self._order]
         try:
-            meter.charge(self._size / 2 + (0 if is_quick else meter.weigh(values)))
+            # Without loops, and on small values, the expression's length is limit enough.
+            if not self._has_loops and all(map(_is_small, values)):
+                return _remembered(self, *values)
+            meter.charge(meter.weigh(values))
+            return self._evaluate(self._metered_tree, values)
+        except limits.OverBudget:
+            raise ExpressionError("it would take too long; do that work in a step") from None
+
+    def _evaluate(self, tree: Tree[Any], given: Sequence[Any]) -> bool:
+        limits.current.get().charge(self._size / 2)
+        values = dict(zip(self._order, given, strict=True))
+        try:
             bound = {
                 name: json_to_cel(each) for name, each in values.items() if each is not MISSING
             }
-            result = (self._program if is_quick else self._metered_program).evaluate(bound)
-        except limits.OverBudget:
-            raise ExpressionError("it would take too long; do that work in a step") from None
+            # The library's own runner would build its table of functions anew each time.
+            result = Evaluator(tree, _activation()).evaluate(bound)
         except Exception as error:  # cel-python lets ordinary Python errors through as well.
             raise ExpressionError(_explain(error, values)[:200]) from None
         if not isinstance(result, bool | celtypes.BoolType):
@@ -83,9 +87,19 @@ class Expression:
         return bool(result)
 
     @cached_property
-    def _metered_program(self) -> celpy.Runner:
-        tree = limits.metered(_without_empty_levels(_environment().compile(self._text)))
-        return _environment().program(tree, functions=_OPERATORS)
+    def _metered_tree(self) -> Tree[Any]:
+        return limits.metered(_without_empty_levels(_environment().compile(self._text)))
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _remembered(expression: Expression, *values: object) -> bool:
+    """The items of a task mostly put the same question."""
+    return expression._evaluate(expression._tree, values)
+
+
+@cache
+def _activation() -> Activation:
+    return Activation(functions=_OPERATORS)
 
 
 @lru_cache(maxsize=16_384)
@@ -112,7 +126,7 @@ def _explain(error: Exception, values: dict[str, Any]) -> str:
 def _is_small(value: object) -> bool:
     if isinstance(value, str):
         return len(value) <= _SMALL_TEXT
-    return not (isinstance(value, list | dict) and value)
+    return not isinstance(value, list | dict)
 
 
 def _without_empty_levels(tree: Any) -> Any:

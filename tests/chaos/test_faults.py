@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from orchestrator_bus.operations.tasks import ResumeTask
-from support.install import events, frozen, is_alive, until, wait_for
+from support.install import events, frozen, is_alive, resource, until, wait_for
 
 # Leaves a shell, a child in a session of its own, and a double-forked one with no environment.
 FAMILY = (
@@ -275,3 +275,38 @@ def test_a_second_daemon_on_one_database_is_refused(own_project, postgres, tmp_p
     done = install.run("orchestratord", flag, "--data-dir", tmp_path / "second")
 
     assert (done.returncode, "another scheduler is using this database" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("victim", ["broker", "scheduler"])
+def test_kills_between_steps_repeat_no_child_item_or_rollback(own_project, victim):
+    project = own_project()
+    project.write("guarded", "as it was")
+    project.write(".gitignore", "ledger\n")
+    project.commit_all()
+    project.apply(resource("Workflow", "child", steps=[{"id": "a", "command": "true"}]))
+    actions = [
+        {"type": "spawn_tasks", "from_var": "plan_output", "workflow": "child"},
+        {"type": "generate_items", "from_var": "plan_output", "replace": True},
+    ]
+    invariant = {"id": "i", "protected_files": ["guarded"], "on_violation": "rollback"}
+    project.workflow(
+        {
+            "id": "plan",
+            "command": """echo '["a{cycle}", "b{cycle}"]' """,
+            "behavior": {"post_actions": actions},
+        },
+        {"id": "qa", "command": "echo {rel_path} >>ledger"},
+        {"id": "implement", "command": "[ $(({cycle} % 2)) = 0 ] || echo spoiled >guarded"},
+        loop={"mode": "fixed", "max_cycles": 12},
+        safety={"invariants": [invariant], "max_spawned_tasks": 99},
+    )
+    task = project.create()
+    for count in range(1, 24, 4):
+        wait_for(lambda count=count: len(project.lines("ledger")) >= count)
+        project.install.kill(victim)
+
+    details = project.wait(task)
+    expected = [f"{name}{cycle}" for cycle in range(1, 13) for name in "ab"]
+    assert (details["status"], project.lines("ledger")) == ("completed", expected)
+    assert [each["goal"] for each in project.install.json("task", "list")][-2::-1] == expected
+    assert (len(events(details, "auto_rollback")), project.lines("guarded")) == (6, ["as it was"])

@@ -72,3 +72,14 @@ def test_errors_say_what_is_wrong(text, message):
 def test_names_leave_out_functions_fields_and_macro_variables():
     assert Expression("size(a.b) > 0 && c.all(x, x > d) && x").names == {"a", "c", "d", "x"}
     assert Expression("c.all(x, x > size)").names == {"c", "size"}
+
+
+def test_equal_values_of_other_types_are_not_taken_for_each_other():
+    expression = Expression("x == 1")
+
+    assert [expression.holds({"x": x}.get) for x in (1, True, 1.0, "1")] == [
+        True,
+        False,
+        True,
+        False,
+    ]

@@ -16,6 +16,7 @@ from orchestrator_bus.data_dir import DataDir
 from orchestrator_bus.operations.broker import ListServices
 from orchestrator_bus.operations.resources import ApplyManifest
 from orchestrator_bus.operations.tasks import CreateTask, FollowTask, GetTask
+from support.repository import Repository
 
 ROOT = Path(__file__).parents[2]
 
@@ -200,16 +201,11 @@ class Project:
         (self.path / name).write_text(text)
 
     def git(self, *args):
-        identity = ("-c", "user.name=Tests", "-c", "user.email=tests@example.invalid")
-        done = self.install.run("git", *identity, *args, cwd=self.path)
-        assert done.returncode == 0, done.stderr
-        return done.stdout.strip()
+        return Repository(self.path).git(*args)
 
     def commit_all(self):
         """Make the workspace a repository, if need be, with nothing uncommitted."""
-        self.git("init", "-q", "-b", "main")
-        self.git("add", "-A")
-        self.git("commit", "-q", "--allow-empty", "-m", "Work")
+        Repository.create(self.path).commit()
 
     def lines(self, name):
         file = self.path / name

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from orchestrator_bus.operations.tasks import CancelTask, ResumeTask
-from support.install import events, resource, statuses, until, wait_for
+from support.install import ROOT, events, resource, statuses, until, wait_for
 
 BRANCH_EXISTS = {
     "id": "main_branch_exists",
@@ -183,3 +183,10 @@ def test_a_step_that_asks_for_a_sandbox_never_runs_on_the_host(project):
 
     assert "[unsupported_backend_feature]" in project.run(chain)["task"]["reason"]
     assert not (project.path / "ran").exists()
+
+
+def test_the_example_of_a_tournament(repository):
+    example = ROOT / "examples/best-of-three.yaml"
+    repository.install.ok("run", "-f", example, "--goal", "Say hello", cwd=repository.path)
+
+    assert repository.lines("ANSWER.txt") == ["Say hello, briefly."]

@@ -25,6 +25,8 @@ from orchestrator_core.schemas.problem import Problem
 _MOST_PROBLEMS = 20
 _LONGEST_MESSAGE = 300
 
+_MOST_WORK = 300_000  # For a rule. It is far more than a prehook gets, since no task waits for us.
+
 
 def check_schema(text: str) -> Iterator[Problem]:
     schema = json.loads(text)
@@ -42,11 +44,12 @@ def check_spec(schema: str, text: str, rules: str) -> Iterator[Problem]:
     problems = [*_problems(_validator(schema), spec)]
     yield from problems  # Rules may count on the shape that the schema asks for.
     for rule, message in () if problems else json.loads(rules):
+        from orchestrator_core.expression_limits import Meter
         from orchestrator_core.expressions import ExpressionError, compile_expression
 
         said = f"breaks a rule: {message or rule}"
         try:
-            if not compile_expression(rule).holds(lambda _: spec):
+            if not compile_expression(rule).holds(lambda _: spec, Meter(_MOST_WORK)):
                 yield Problem((), said)
         except ExpressionError as error:
             yield Problem((), f"{said} (the rule gave an error: {error})")

@@ -96,3 +96,11 @@ def test_one_red_item_holds_back_a_task_scoped_step_that_ships():
 
     assert simulation.play().skipped == {"deploy": "failure_stands", "git_ops": "failure_stands"}
     assert simulation.outcome == ("failed", ["qa_passed", "unresolved"])
+
+
+def test_a_task_whose_conditions_run_away_rests_between_them():
+    runaway = step("x", scope="item", when="['a']" + ".map(x, x + x)" * 60 + " == []")
+    simulation = Simulation(runaway, paths=ABC)
+
+    assert (len(simulation.payloads("cel_error")), simulation.wake_at > 1) == (1, True)
+    assert simulation.play().outcome == ("failed", ["unresolved"] * 3)

@@ -11,7 +11,7 @@ from orchestrator_scheduler.engine.state import Lane, Task
 # A turn is kept short, so that no task can hold up the others.
 _MOVES_PER_TURN = 500
 _WORK_PER_TURN = MOST_WORK / 10  # On expressions.
-_REST_SECS = 1  # For each evaluation that went up to its limit.
+_REST_SECS = 2  # For each evaluation that went up to its limit.
 _MOST_ERRANDS = 32
 
 
