@@ -24,7 +24,7 @@ _LINES = {
     "ticket_created": "Ticket written: {path}",
     "items_generated": "Generated {count} item(s)",
     "items_generation_failed": "No items were generated from {from_var}: {error}",
-    "item_selected": "Selected item {winner}",
+    "item_selected": "Selected: {winner_label}",
     "task_spawned": "Spawned task {child_task_id}",
     "tasks_spawned": "Spawned tasks {child_task_ids}",
     "spawn_rejected": "A task was not spawned: {reason} is {limit}",
@@ -118,7 +118,8 @@ def _describe(event: EventInfo) -> str | None:
     kind, about = event["event_type"], event["payload"]
     if "step_scope" not in about:
         line = _LINES.get(kind)
-        return line and output.plain(line.format_map(about)) if _is_news(kind, about) else None
+        words = {key: " ".join(v) if isinstance(v, list) else v for key, v in about.items() if line}
+        return line and output.plain(line.format_map(words)) if _is_news(kind, about) else None
     kind = kind.removeprefix("chain_").removeprefix("dynamic_")
     name = label(about["step"], about["item"])
     if kind == "worker_lost":

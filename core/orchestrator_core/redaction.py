@@ -7,7 +7,9 @@ from functools import lru_cache
 from typing import AnyStr
 
 MASK = b"[REDACTED]"
-_SHORTEST_SECRET = 4  # Characters. Masking less would garble ordinary text.
+_SHORTEST_SECRET = 4
+_SHORTEST_LINE = 8
+_MOST_HELD = 2**20  # Output that repeats a secret without end must still get through.
 _CONTEXT_BYTES = 512  # More than a name and its separator can take.
 
 # What follows the pattern word. A bare value runs to white space, or in JSON to the next entry.
@@ -112,6 +114,16 @@ def hide(text: AnyStr, secrets: Sequence[str]) -> AnyStr:
     return mask.join(pieces)
 
 
+def settled(text: bytes, secrets: Sequence[str]) -> int:
+    """How much of a stream's next bytes can be masked without knowing what follows."""
+    spellings = _encoded_spellings(tuple(secrets))
+    count = min((_unfinished_at(text, each) for each in spellings), default=len(text))
+    for start, end in reversed(_occurrences(text, spellings, count) if count < len(text) else []):
+        if start < count < end and len(text) - start < _MOST_HELD:
+            count = start
+    return count
+
+
 def _occurrences(text: AnyStr, secrets: Sequence[AnyStr], before: int) -> list[tuple[int, int]]:
     """The spans of the secrets that start before a position, in order. They may overlap."""
 
@@ -138,9 +150,14 @@ def _unfinished_at(text: bytes, secret: bytes) -> int:
 
 @lru_cache(maxsize=64)
 def _spellings(secrets: tuple[str, ...]) -> tuple[str, ...]:
-    """Each secret, also without the white space around it, in JSON, and in JSON within JSON."""
+    """Each secret, also without the white space around it, in JSON, and in JSON within JSON.
+
+    So are its longer lines, since a diff or an unquoted `echo` changes what stands between them.
+    """
     plain = {each for secret in secrets for each in (secret, secret.strip())}
     found = {each for each in plain if len(each) >= _SHORTEST_SECRET}
+    lines = (line.strip() for secret in secrets for line in secret.splitlines())
+    found |= {line for line in lines if len(line) >= _SHORTEST_LINE}
     for _ in range(2):
         found |= {
             json.dumps(each, ensure_ascii=is_ascii)[1:-1]

@@ -81,7 +81,7 @@ class World:
     def keep_tickets(self, duty, exit_code, has_reported):
         news = TicketNews(self.tickets.get(duty.document, []))
         is_due = duty.calls_for_one(has_failed=exit_code != 0, has_reported=has_reported)
-        if duty.closes and not exit_code and not has_reported:
+        if duty.calls_for_closing(has_failed=exit_code != 0, has_reported=has_reported):
             own = [path for path in news.active if path.startswith("auto")]
             news = TicketNews([path for path in news.active if path not in own], closed=own)
         elif is_due and not news.active:

@@ -15,6 +15,7 @@ class FlakyLink:
         for chunk in request.chunks:
             assert chunk.offset == len(self.stored)
             self.stored += chunk.data
+        return {}
 
 
 def stored(pieces, scratch, **limits):

@@ -63,3 +63,21 @@ def test_references_are_checked_at_apply_and_again_at_each_step(stocked):
 
     assert "the store 'keys'" in stocked.run({"id": "work"})["task"]["reason"]
     assert not (stocked.path / "ran").exists()
+
+
+def test_a_secret_that_the_step_was_not_given_is_masked_across_reads_too(stocked):
+    stocked.write("halves", f"{OTHER[:9]}\n{OTHER[9:]}\n!\n{OTHER[:5]}\n")
+    details = stocked.run('while read -r half; do printf %s "$half"; sleep 0.1; done <halves')
+
+    assert details["stdout"] == f"[REDACTED]!{OTHER[:5]}".encode()
+
+
+def test_the_lines_of_a_secret_are_masked_in_a_diff(project):
+    project.commit_all()
+    project.apply(
+        resource("SecretStore", "keys", data={"PEM": "first-line-of-it\nsecond-line-of-it\n"})
+    )
+    project.agent('echo "$PEM" >key.pem; echo $PEM', env=[{"fromRef": "keys"}])
+    details = project.run({"id": "work"}, "echo {diff}")
+
+    assert b"+[REDACTED]" in details["stdout"] and "line-of-it" not in str(details)

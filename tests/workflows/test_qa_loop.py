@@ -131,3 +131,13 @@ def test_a_self_referential_workspace_demands_its_safeguards_and_skips_unsafe_do
         "completed",
         ["skipped", "qa_passed"],
     )
+
+
+def test_tickets_that_cannot_be_read_fail_the_task(project):
+    project.items(1)
+    (project.path / "docs").symlink_to("docs")
+
+    assert (
+        "tickets could not be read"
+        in project.run({"id": "qa", "command": "true"})["task"]["reason"]
+    )

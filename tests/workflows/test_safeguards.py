@@ -190,3 +190,29 @@ def test_the_example_of_a_tournament(repository):
     repository.install.ok("run", "-f", example, "--goal", "Say hello", cwd=repository.path)
 
     assert repository.lines("ANSWER.txt") == ["Say hello, briefly."]
+
+
+def test_a_worktree_has_its_own_diff_and_is_rolled_back_too(repository):
+    repository.items(1)
+    repository.commit_all()
+    invariant = {"id": "i", "protected_files": ["Cargo.lock"], "on_violation": "rollback"}
+    spec = ISOLATED | {
+        "loop": {"mode": "fixed", "max_cycles": 2},
+        "safety": {"invariants": [invariant]},
+    }
+
+    details = repository.run(
+        {
+            "id": "implement",
+            "scope": "item",
+            "command": "echo {cycle} >>work; [ {cycle} = 2 ] || rm Cargo.lock",
+        },
+        {"id": "between", "command": "true"},
+        {"id": "review", "scope": "item", "command": "grep '^[-+][^-+]' {diff_path}"},
+        spec=spec,
+    )
+
+    assert (details["status"], details["stdout"]) == ("completed", b"+2\n")
+    assert (
+        repository.git("show", f"{events(details, 'auto_rollback')[1]['rescue_ref']}:work") == "1"
+    )

@@ -36,6 +36,10 @@ class Removal(TypedDict):
     warnings: list[Diagnostic]  # About the resources that it leaves unable to work.
 
 
+class Proposal(Removal):
+    is_custom: bool  # An instance of a custom kind, which nothing else depends on.
+
+
 class Deleted(Removal):
     request_id: str
 
@@ -82,7 +86,7 @@ class ExportResources(Operation[list[Document]], name="manifest.export", access=
     project: str | None = None
 
 
-class PreviewDelete(Operation[Removal], name="resource.preview_delete", access=Access.READ_ONLY):
+class PreviewDelete(Operation[Proposal], name="resource.preview_delete", access=Access.READ_ONLY):
     """Say what deleting a resource would remove, or why it cannot be deleted."""
 
     resource: str  # `<kind>/<name>`

@@ -85,6 +85,9 @@ class TicketDuty:
     failure_is_excused: bool  # but not for a failure that is tolerated or will be retried.
     closes: bool  # Close the engine's own if it succeeds and reports none.
 
+    def calls_for_closing(self, *, has_failed: bool, has_reported: bool) -> bool:
+        return self.closes and not has_failed and not (has_reported and self.on_report)
+
     def calls_for_one(self, *, has_failed: bool, has_reported: bool) -> bool:
         if has_failed and self.failure_is_excused:
             return False
@@ -211,11 +214,15 @@ class Report(Operation[None], name="worker.report", access=Access.WORKER):
     heartbeat: Heartbeat | None = None
 
 
-class AppendLog(Operation[None], name="worker.append_log", access=Access.WORKER):
-    """Store a run's output. The reply means that it is on disk."""
+class AppendLog(Operation[dict[Stream, int]], name="worker.append_log", access=Access.WORKER):
+    """Store a run's output. The reply means that it is on disk, but for the bytes that it counts.
+
+    Those end a stream and may begin a secret. They are to be sent again with what follows.
+    """
 
     run: str
     chunks: list[Chunk]
+    is_last: bool = False
 
 
 class Orders(Operation[None], name="worker.orders", service="worker", access=Access.SERVICE):

@@ -1,5 +1,7 @@
 """`get`, `describe` and `delete`."""
 
+import sys
+
 import click
 from click.core import ParameterSource
 
@@ -88,7 +90,7 @@ def delete(
         if dry_run:
             output.show(preview, form, preview["message"])
             return
-        confirm(f"Delete {reference}?", force=force)
+        confirm(f"Delete {reference}?", force=preview["is_custom"] and not sys.stdin.isatty())
     reply = call(DeleteResource(resource=reference, project=project))
     output.print_diagnostics(reply["warnings"] if force else [])
     output.show(reply, form, reply["message"])

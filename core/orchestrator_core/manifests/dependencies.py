@@ -19,18 +19,26 @@ def waits_for(steps: Sequence[Step]) -> dict[str, list[str]]:
 
 def narrow(steps: Sequence[Step], chosen: Collection[str]) -> list[Step]:
     """The chosen steps. One that waited for a step that is left out waits for what that did."""
-    rewired = {}
-    for segment in _segments(steps):
-        if all(step.depends_on is None for step in segment):
-            continue
+    rewired: dict[str, Step] = {}
+    places = {step.id: at for at, step in enumerate(steps)}
+    earlier: list[Step] = []  # The chosen steps of the segment before.
+    for segment in _segments(steps) if any(step.depends_on is not None for step in steps) else ():
         graph = waits_for(segment)
         for step_id in TopologicalSorter(graph).static_order():
             nearest = (e for d in graph[step_id] for e in ([d] if d in chosen else graph[d]))
             graph[step_id] = list(dict.fromkeys(nearest))
-        kept = [step for step in segment if step.id in chosen]
-        for step, implied in zip(kept, waits_for(kept).values(), strict=True):
-            if graph[step.id] != implied:
-                rewired[step.id] = step.model_copy(update={"depends_on": graph[step.id]})
+        if not (kept := [step for step in segment if step.id in chosen]):
+            continue
+        between = steps[places[earlier[-1].id] : places[kept[0].id]] if earlier else []
+        if any(step.id in chosen and step.effective_scope == "item" for step in between):
+            earlier = []
+        # With no item-scoped step left between them two segments become one, and keep their order.
+        implied = waits_for([*earlier[-1:], *kept])
+        for step in kept:
+            needed = graph[step.id] or [each.id for each in earlier]
+            if needed != implied[step.id]:
+                rewired[step.id] = step.model_copy(update={"depends_on": needed})
+        earlier = kept
     return [rewired.get(step.id, step) for step in steps if step.id in chosen]
 
 

@@ -1,5 +1,6 @@
 """A workflow's limits, checkpoints and invariants."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -58,7 +59,18 @@ class Invariant(Model):
     def expected_exit(self) -> int:
         return self.probe.expect_exit or self.expect_exit or 0
 
+    @classmethod
+    def unknown_key(cls, report: Report, key: str) -> None:
+        if key == "expect":
+            report.error("unknown_field", key, "is not a known field", "Move it to `check.expect`.")
+        else:
+            super().unknown_key(report, key)
+
     def check(self, report: Report) -> None:
+        for index, pattern in enumerate(self.protected_files):
+            if re.search(r"\{.*,.*\}", pattern):
+                at, remedy = ("protected_files", index), "Write one pattern for each choice."
+                report.warning("no_effect", at, "has braces, which match only themselves", remedy)
         for field in ("command", "expect_exit"):
             if len({getattr(self, field), getattr(self.probe, field)} - {None}) > 1:
                 report.error("invalid_value", field, f"disagrees with `check.{field}`", "Keep one.")

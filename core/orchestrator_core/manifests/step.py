@@ -193,6 +193,9 @@ class Step(Model):
             report.error("builtin_unknown", "builtin", f"{self.builtin!r:.60} is not known", remedy)
         elif self.mode == "item_select":
             self.require(report, "item_select_config", "for item_select")
+        if self.guards and any(each.has_action("generate_items") for _, each in walk([self])):
+            message = "generates items after the cycle's have been finalized"
+            report.error("invalid_value", (), message, "Move that to a step that is no guard.")
         for index, child in enumerate(self.chain_steps):
             if child.depends_on is not None:
                 field = ("chain_steps", index, "depends_on")

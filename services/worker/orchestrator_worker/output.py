@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from orchestrator_bus.operations.workers import Assignment, Findings, Output
+from orchestrator_core.redaction import hide
 from orchestrator_core.secrecy import hide_in
 from orchestrator_worker import json_text
 
@@ -52,7 +53,7 @@ def read(
         artifacts = [each for each in _listed(reported, "artifacts") if isinstance(each, dict)]
         findings = _findings(assignment, reported)
     else:
-        artifacts, findings = _ticket_lines(stdout), Findings()
+        artifacts, findings = _ticket_lines(hide(stdout, assignment.secrets)), Findings()
         findings.invalid = _why_invalid(assignment, exit_code, stdout, stderr)
     if assignment.role == "build":
         errors = _listed(reported, "build_errors") or _build_errors(f"{stdout}\n{stderr}")
@@ -76,7 +77,9 @@ def read(
 def _findings(assignment: Assignment, reported: dict[str, Any]) -> Findings:
     findings = Findings(_score(reported.get("confidence")), _score(reported.get("quality_score")))
     if reported.get("should_stop") is True or reported.get("continue") is False:
-        findings.stop_reason = json_text.clean(str(reported.get("reason") or "guard_stop")[:1000])
+        findings.stop_reason = json_text.clean(
+            hide(str(reported.get("reason") or "guard_stop"), assignment.secrets)[:1000]
+        )
     for name in assignment.metrics:
         with suppress(KeyError, TypeError, ValueError, OverflowError):
             if math.isfinite(number := float(reported[name])):

@@ -56,6 +56,7 @@ class RunLog:
         self._sending: asyncio.Task[None] | None = None
         self._end: deque[tuple[Stream, float, bytes]] = deque()
         self._end_size = self._dropped = 0
+        self._returned: list[Chunk] = []  # What the scheduler wants again, with what follows it.
 
     def add(self, stream: Stream, at: float, raw: bytes) -> None:
         self._add_masked(stream, at, self._redactors[stream].feed(raw))
@@ -98,6 +99,8 @@ class RunLog:
         self.send()
         if self._sending:
             await self._sending
+        if self._returned:
+            await self._store([], is_last=True)
 
     def _queue(self, stream: Stream, at: float, data: bytes) -> None:
         if data:
@@ -135,14 +138,26 @@ class RunLog:
                 size += waiting.size
                 if size >= _PARCEL_BYTES or len(chunks) >= _PARCEL_CHUNKS:
                     break
-            try:
-                await self._link.call(AppendLog(run=self._run, chunks=chunks))
-            except (OrchestratorError, TimeoutError):
-                await asyncio.sleep(_RETRY_SECS)
-                continue
+            await self._store(chunks)
             for _ in chunks:
                 sent = self._backlog.popleft()
                 self._in_memory -= sent.size if isinstance(sent.data, bytes) else 0
         if self._spool:
             self._spool.close()
             self._spool = None
+
+    async def _store(self, new: list[Chunk], *, is_last: bool = False) -> None:
+        chunks = [*self._returned, *new]
+        while True:
+            try:
+                held = await self._link.call(
+                    AppendLog(run=self._run, chunks=chunks, is_last=is_last)
+                )
+                break
+            except (OrchestratorError, TimeoutError):
+                await asyncio.sleep(_RETRY_SECS)
+        self._returned = []
+        for stream, count in held.items():
+            own = [chunk for chunk in chunks if chunk.stream == stream]
+            data, end = b"".join(chunk.data for chunk in own), own[-1].offset + len(own[-1].data)
+            self._returned.append(Chunk(stream, end - count, own[-1].time, data[-count:]))

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from orchestrator_bus.operations.workers import Assignment
+from orchestrator_core.redaction import hide
 from orchestrator_core.templates import names_in
 from orchestrator_worker import git
 from orchestrator_worker.workspace import ignored_directory
@@ -35,10 +36,11 @@ class Spills:
 
     def _value(self, name: str) -> bytes:
         if name not in self._values:
-            text = self._assignment.spills[name].value
-            self._values[name] = (
-                git.diff(self._assignment.work_dir) if text is None else text
-            ).encode()
+            assignment, text = self._assignment, self._assignment.spills[name].value
+            if text is None:
+                base = assignment.worktree.base if assignment.worktree else None
+                text = hide(git.diff(assignment.directory, base), assignment.secrets)
+            self._values[name] = text.encode()
         return self._values[name]
 
     def _file(self, name: str) -> str:

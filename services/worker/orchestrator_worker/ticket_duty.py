@@ -17,16 +17,17 @@ def perform(
     assert duty
     place = (assignment.work_dir, duty.directory, duty.document)
     has_failed = result.exit_code != 0
-    has_reported = duty.on_report and "ticket" in result.findings.artifact_kinds
+    has_reported = "ticket" in result.findings.artifact_kinds
     is_due = duty.calls_for_one(has_failed=has_failed, has_reported=has_reported)
 
     def masked(text: str) -> str:
         return redact(text, assignment.runner.redaction_patterns, assignment.secrets)
 
     try:
-        if duty.closes and not has_failed and not has_reported:
-            news.closed = tickets.close(*place)
         news.active = tickets.active(*place)
+        if news.active and duty.calls_for_closing(has_failed=has_failed, has_reported=has_reported):
+            news.closed = tickets.close(*place)
+            news.active = [path for path in news.active if path not in news.closed]
         if is_due and not news.active:
             failure = tickets.Failure(
                 task=assignment.task,

@@ -93,6 +93,10 @@ class _Folder:
         self.path = f"{os.path.relpath(Path(work_dir, ticket_dir), work_dir)}/".removeprefix("./")
         self.lock = threading.Lock()
         self._known: dict[str, tuple[Stamp | None, Ticket]] = {}
+        self._active: dict[str, Ticket] = {}
+        # A scan that began after a caller came answers that caller too.
+        self.scans = self.last_finished = 0
+        self.is_current = False
 
     def active_of(self, document: str) -> dict[str, Ticket]:
         owned = [
@@ -104,7 +108,10 @@ class _Folder:
         return dict(sorted(owned))
 
     def active(self) -> dict[str, Ticket]:
+        if self.is_current:
+            return self._active
         now, found = time.time_ns(), {}
+        self.scans += 1
         for path, status in self._files():
             known = self._known.get(path)
             if not known or known[0] != stamp(status):
@@ -116,7 +123,9 @@ class _Folder:
                 known = stamp(status) if _has_settled(status, now) else None, ticket
             found[path] = known
         self._known = found
-        return {path: ticket for path, (_, ticket) in found.items() if ticket.is_active}
+        self._active = {path: ticket for path, (_, ticket) in found.items() if ticket.is_active}
+        self.last_finished = self.scans
+        return self._active
 
     def _files(self) -> Iterator[tuple[str, os.stat_result]]:
         pending = [self.path]
@@ -155,7 +164,9 @@ def _folder(work_dir: str, ticket_dir: str) -> Iterator[_Folder]:
     with _cache_lock:
         folder = _cached_folder(work_dir, ticket_dir)
     try:
+        begun = folder.scans
         with folder.lock:
+            folder.is_current = folder.last_finished > begun
             yield folder
     except OSError as error:
         raise OrchestratorError(

@@ -23,3 +23,10 @@ STEPS = [
 )
 def test_a_step_that_is_left_out_hands_on_what_it_waited_for(chosen, expected):
     assert [step.depends_on for step in narrow(STEPS, chosen)] == expected
+
+
+def test_two_segments_that_become_one_keep_their_order():
+    steps = [*STEPS[:2], Step(id="qa"), Step(id="y"), Step(id="z", depends_on=[])]
+
+    assert [step.depends_on for step in narrow(steps, "abyz")][2:] == [["a", "b"], ["a", "b"]]
+    assert narrow(steps, ["a", "b", "qa", "y", "z"]) == steps

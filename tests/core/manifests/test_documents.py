@@ -148,6 +148,12 @@ def test_scope_and_role_follow_from_id_and_capability(fields, scope, role):
         ("{id: qa, depends_on: [a]}]", "invalid_value", "steps[1].depends_on"),
         ("{id: b, depends_on: [b]}]", "dependency_cycle", "steps[1].depends_on"),
         ("{id: b, retry: {max_attempts: 0}}]", "invalid_value", "steps[1].retry.max_attempts"),
+        (
+            "{id: b, is_guard: true,"
+            " behavior: {post_actions: [{type: generate_items, from_var: v}]}}]",
+            "invalid_value",
+            "steps[1]",
+        ),
         ("{id: item_select}]", "missing_field", "steps[1].item_select_config"),
         (
             "{id: item_select, item_select_config: {strategy: threshold, metric_var: m}}]",

@@ -52,3 +52,24 @@ def test_a_chain_captures_what_its_last_child_printed():
     simulation = Simulation(*steps).finish("one", stdout="said\n")
 
     assert simulation.assignments["use"].spills["v"].value == "said"
+
+
+def test_a_chain_is_not_retried_after_an_early_return():
+    steps = chain(step("one", "early_return:needs_review"), retry={"max_attempts": 3})
+
+    assert Simulation(steps).play(one=1).outcome == ("failed", ["needs_review"])
+
+
+def test_a_chain_that_failed_runs_whole_in_the_next_cycle():
+    steps = chain(step("one"), step("two"), step("git_ops"))
+    simulation = Simulation(steps, loop={"mode": "infinite", "max_cycles": 2}).play(two=[1])
+
+    assert simulation.started == ["one", "two", "one", "two", "git_ops"]
+    assert simulation.task.status == "completed"
+
+
+def test_a_chain_whose_child_is_held_back_has_not_succeeded():
+    gate = chain(step("verify"), then=[{"type": "spawn_task", "goal": "deploy"}])
+    simulation = Simulation(step("test"), gate).play(test=1)
+
+    assert (simulation.skipped["all"], simulation.world.asked("Spawn")) == ("failure_stands", [])

@@ -33,3 +33,21 @@ def test_without_a_checkpoint_only_a_self_referential_task_stops():
         ["no git"],
     )
     assert (own.task.status, own.started) == ("failed", [])
+
+
+def test_steps_that_are_not_repeatable_run_again_once_their_cycle_is_undone():
+    invariant = {"id": "i", "command": "c", "on_violation": "rollback"}
+    steps = step("before", repeatable=False), step("implement"), step("after", repeatable=False)
+    loop = {"mode": "fixed", "max_cycles": 4}
+    simulation = Simulation(*steps, loop=loop, safety={"invariants": [invariant]})
+    started = [each for each in simulation.play(invariant_i=[1, 0, 1]).started if ":" not in each]
+
+    assert started == [
+        "before",
+        "implement",
+        "before",
+        "implement",
+        "after",
+        "implement",
+        "implement",
+    ]

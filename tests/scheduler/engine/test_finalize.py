@@ -53,3 +53,17 @@ def test_custom_finalize_rules(when, exit_code, rule, outcome):
 
     assert simulation.payloads("item_finalize_evaluated")[0]["rule_id"] == rule
     assert simulation.outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("scope", "exit_codes", "outcome"),
+    [
+        ("item", [1, 0], ("completed", ["eliminated", "qa_passed"])),
+        ("item", [1, 1], ("failed", ["eliminated", "eliminated"])),
+        ("task", [1], ("failed", ["unresolved", "unresolved"])),
+    ],
+)
+def test_a_failure_may_eliminate_an_item_but_not_all_of_them(scope, exit_codes, outcome):
+    simulation = Simulation(step("x", "early_return:eliminated", scope=scope), paths="ab")
+
+    assert simulation.play(x=exit_codes).outcome == outcome

@@ -104,3 +104,13 @@ def test_a_task_whose_conditions_run_away_rests_between_them():
 
     assert (len(simulation.payloads("cel_error")), simulation.wake_at > 1) == (1, True)
     assert simulation.play().outcome == ("failed", ["unresolved"] * 3)
+
+
+def test_no_item_ships_or_passes_after_a_shared_step_was_held_back():
+    steps = step("check", scope="item"), step("bundle"), step("upload", scope="item")
+    simulation = Simulation(*steps, paths="ab").play(check=[1, 0])
+    assert simulation.started == ["check a", "check b"]
+
+    simulation.feed(inputs.Start())
+
+    assert simulation.play().started[4:] == ["bundle", "upload a", "upload b"]

@@ -83,7 +83,7 @@ def test_a_custom_kind_from_its_definition_to_its_deletion(install, database_fla
 
     crd = "crd/checklists.review.example.org"
     assert "[resource_in_use]" in install.fails("delete", crd, "--force")
-    assert install.ok("delete", "checklist", "release", "--force") == "checklist/release deleted\n"
+    assert install.ok("delete", "checklist", "release") == "checklist/release deleted\n"
     install.ok("delete", crd, "--force")
     assert "unknown resource kind" in install.fails("get", "cl")
     record = install.json("audit", "list", "-p", "_system", "--target-type", "checklist")[0]

@@ -77,10 +77,10 @@ def check_limits(task):
 
 
 class Referee:
-    """Knows from the outside what has finished and what has failed."""
+    """Knows from the outside what has finished, and which failures nothing has made good."""
 
     def __init__(self):
-        self.finished, self.failures, self.epoch = set(), {}, 0
+        self.finished, self.failures, self.epoch, self.events_seen = set(), {}, 0, 0
 
     def key(self, task, run):
         return self.epoch, task.position.cycle, run.item and run.item.id, run.step.id
@@ -91,25 +91,40 @@ class Referee:
         lineage, owner = task.plan.lineage(run.step), run.item and run.item.id
         if not any(each.retry for each in lineage[not exit_code :]):
             self.finished.add(self.key(task, run))
-        is_open_to_doubt = any(
-            each.retry or each.tolerates_failure or each.role for each in lineage
-        )
         if not exit_code:
             self.failures.pop((owner, run.step.id), None)
-        elif not is_open_to_doubt:
-            self.failures[owner, run.step.id] = run.item
+        elif not any(each.tolerates_failure for each in lineage):
+            self.failures[owner, run.step.id] = run.item, lineage, self.epoch
+        if not exit_code and run.step.role in ("fix", "qa", "retest"):
+            repaired = ("qa", "test") if run.step.role == "fix" else ("fix", "retest")
+            self.drop(owner, lambda lineage, _: lineage[0].role in repaired)
 
-    def check(self, task):
+    def drop(self, owner, applies):
+        for key, (_, lineage, epoch) in list(self.failures.items()):
+            if (key[0] == owner or None in (owner, key[0])) and applies(lineage, epoch):
+                del self.failures[key]
+
+    def check(self, task, events):
+        for event in events[self.events_seen :]:
+            # A fresh start or a retry may find that the step is not wanted after all.
+            if event.type == "step_skipped" and event.payload["reason"] != "already_done":
+                self.drop(
+                    event.item_id if event.payload["item"] else None,
+                    lambda lineage, epoch, skipped=event.payload["step"]: (
+                        skipped in (each.id for each in lineage)
+                        and (epoch < self.epoch or any(each.retry for each in lineage))
+                    ),
+                )
+        self.events_seen = len(events)
         for run in task.runs.values():
             assert self.key(task, run) not in self.finished, "a finished step ran again"
         if task.status == "completed":
-            standing = (
-                item for item in self.failures.values() if not item or is_counted(task, item)
-            )
-            assert not list(standing), "an untolerated failure ended as completed"
-
-    def begin_again(self):
-        self.epoch, self.failures = self.epoch + 1, {}
+            standing = [
+                key
+                for key, (item, *_) in self.failures.items()
+                if not item or is_counted(task, item)
+            ]
+            assert not standing, "an untolerated failure ended as completed"
 
 
 def is_counted(task, item):
@@ -140,12 +155,13 @@ def play(rng, simulation):
     for _ in range(20_000):
         task, roll = simulation.task, rng.random()
         check_limits(task)
-        referee.check(task)
+        referee.check(task, simulation.events)
         if task.status in ENDED and task.at_rest:
-            if task.status != "failed" or referee.epoch or roll < 0.5:
+            if task.status != "failed" or referee.epoch > 3 or roll < 0.2:
                 return
-            referee.begin_again()
-            simulation.feed(inputs.Start(reset_blocked=True))
+            referee.epoch += 1
+            failing = [inputs.Retry(item.order_no) for item in task.items if item.failing]
+            simulation.feed(rng.choice([inputs.Start(reset_blocked=roll < 0.8), *failing[:1]]))
             continue
         is_due = task.runs or simulation.unanswered or simulation.wake_at is not None
         assert is_due or task.status == "paused", "the task is stuck"
@@ -185,4 +201,4 @@ def test_no_history_breaks_the_engine_s_promises(tmp_path, database_url, monkeyp
             assert simulation.task.position.children <= 4
             endings[simulation.task.status] += 1
     database.engine.dispose()
-    assert min(endings["completed"], endings["failed"]) > endings.total() / 5
+    assert min(endings["completed"], endings["failed"]) > endings.total() / 10

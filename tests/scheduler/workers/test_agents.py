@@ -108,3 +108,18 @@ def test_quarantine_survives_a_restart_and_ends_with_a_changed_spec(own_project,
         "qa_passed",
     ]
     assert [each["healthy"] for each in events(details, "agent_health_changed")] == [True, False]
+
+
+def test_every_waiting_task_gets_its_turn_even_if_the_first_is_paused(project):
+    project.allow_tasks(9)
+    project.agent("true", max_concurrent=1)
+    project.cli("agent", "cordon", "agent")
+    project.workflow({"id": "work"}, {"id": "more", "type": "work"})
+    first, *others = (project.create() for _ in range(6))
+    for task in (first, *others):
+        waits_for_agent(project, task)
+    project.install.ok("task", "pause", first)
+
+    project.cli("agent", "uncordon", "agent")
+
+    assert {project.wait(task)["status"] for task in others} == {"completed"}

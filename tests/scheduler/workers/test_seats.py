@@ -1,4 +1,4 @@
-from orchestrator_bus.operations.tasks import PauseTask, ResumeTask
+from orchestrator_bus.operations.tasks import DeleteTask, PauseTask, ResumeTask
 from support.install import resource, until, wait_for
 
 HOLD = {"id": "hold", "command": f"echo {{goal}} >>began; {until('go-{goal}')}"}
@@ -63,3 +63,15 @@ def test_a_step_lends_its_seat_to_the_task_that_it_waits_for_and_to_no_other(pro
     project.wait(stranger)
 
     assert project.lines("order") == ["inner", "outer", "stranger"]
+
+
+def test_a_deleted_task_keeps_its_seat_until_its_step_is_dead(project):
+    slow_to_die = f"trap 'sleep 0.5; echo last >>began; exit' TERM; {HOLD['command']}"
+    project.workflow({"id": "hold", "command": slow_to_die})
+    a, b = project.create(goal="a"), project.create(goal="b")
+    wait_for(lambda: project.lines("began"))
+    let_go(project, "b")
+
+    project.call(DeleteTask(task=a))
+
+    assert (project.wait(b)["status"], project.lines("began")) == ("completed", ["a", "last", "b"])

@@ -60,7 +60,12 @@ def _undeclared_effects(workflow: Workflow, _: ProjectView) -> Iterator[Problem]
     ids = [step.id for step in steps if not step.behavior.side_effect_class]
     if ids and not workflow.safety.side_effect_class:
         message = f"pauses for a person if a worker is lost during: {', '.join(ids):.300}"
-        yield Problem(None, message, "Declare `side_effect_class` on those steps, or in `safety`.")
+        yield Problem(
+            None,
+            message,
+            "Declare `side_effect_class` where a repeat is harmless. Such a step also runs after a "
+            "failure, so leave out those that publish.",
+        )
 
 
 def _second_shell(command: str | None) -> Iterator[Problem]:

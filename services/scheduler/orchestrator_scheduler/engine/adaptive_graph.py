@@ -56,8 +56,10 @@ def read_graph(
     text: str | None, agents: dict[str, list[str]]
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """The nodes, the entry first and the rest in dependency order, and the edges."""
+    if text is None:
+        raise InvalidGraph("the planner printed no plan")
     try:
-        graph = _Graph.model_validate_json(text or "")
+        graph = _Graph.model_validate_json(text)
     except ValidationError as error:
         first = error.errors()[0]
         problem = first.get("ctx", {}).get("message") or first["msg"]

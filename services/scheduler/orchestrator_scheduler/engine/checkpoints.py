@@ -1,20 +1,22 @@
 """Checkpoints, and going back to one."""
 
+from collections.abc import Iterator
+from typing import Any
+
 from orchestrator_bus.operations.workspaces import RollBack, TakeCheckpoint
 from orchestrator_scheduler.engine import items, lifecycle, runs, traffic
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.inputs import Answer
-from orchestrator_scheduler.engine.state import Job, Lane, Task
+from orchestrator_scheduler.engine.state import Item, Job, Lane, Task
 
 
 def take(turn: Turn, lane: Lane) -> None:
-    task, workspace = turn.task, turn.task.plan.workspace
+    """Of the workspace, or in an item's lane of its worktree."""
+    task, strategy = turn.task, turn.task.plan.workflow.safety.checkpoint_strategy
     request = TakeCheckpoint(
-        work_dir=workspace.work_dir,
-        spared=workspace.spared,
-        task=task.id,
+        **_place(task, lane.item),
         cycle=task.position.cycle,
-        with_tag=task.plan.workflow.safety.checkpoint_strategy == "git_tag",
+        with_tag=strategy == "git_tag" and not lane.item,
     )
     turn.ask(lane, request)
 
@@ -23,25 +25,30 @@ def note_taken(turn: Turn, lane: Lane, answer: Answer) -> None:
     plan, cycle = turn.task.plan, turn.task.position.cycle
     lane.done()
     if not answer.error:
-        turn.emit("checkpoint_created", cycle=cycle, **answer.reply)
+        turn.emit("checkpoint_created", lane.item, cycle=cycle, **answer.reply)
+        if lane.item:
+            lane.item.checkpoints.append(cycle)
         return
-    turn.emit("checkpoint_failed", cycle=cycle, error=answer.error)
+    turn.emit("checkpoint_failed", lane.item, cycle=cycle, error=answer.error)
     if plan.workspace.self_referential or plan.workflow.safety.invariants_roll_back:
         lifecycle.fail(turn, f"the checkpoint could not be taken: {answer.error}")
 
 
-def auto_rollback(task: Task) -> list[Job]:
-    """Count a finished cycle, and go back if too many in a row have failed."""
-    position, safety = task.position, task.plan.workflow.safety
-    has_failed = any(item.failing and item.last_cycle == position.cycle for item in task.items)
+def count_cycle(turn: Turn, lane: Lane) -> None:
+    """Go back if too many cycles in a row have failed."""
+    task, position, safety = turn.task, turn.task.position, turn.task.plan.workflow.safety
+    lane.done()
+    has_failed = any(item.failing and item.finalized_in == position.cycle for item in task.items)
     count = position.failing_cycles = position.failing_cycles + 1 if has_failed else 0
-    is_due = safety.auto_rollback and count >= safety.max_consecutive_failures
-    if not (is_due and safety.takes_checkpoints):
-        return []
-    position.failing_cycles = 0
-    error = f"its work was rolled back after {count} failing cycle(s)"
-    about = {"consecutive_failures": count}
-    return [Job("roll_back", data={"to": position.cycle - count + 1, "error": error, "why": about})]
+    if (
+        safety.auto_rollback
+        and safety.takes_checkpoints
+        and count >= safety.max_consecutive_failures
+    ):
+        position.failing_cycles = 0
+        error = f"its work was rolled back after {count} failing cycle(s)"
+        data = {"to": position.cycle - count + 1, "why": {"consecutive_failures": count}}
+        lane.first(Job("roll_back", data=data | {"error": error}))
 
 
 def undo_cycle(turn: Turn, lane: Lane, invariant: str, error: str) -> None:
@@ -68,28 +75,58 @@ def end_cut_cycle(turn: Turn) -> None:
 
 
 def roll_back(turn: Turn, lane: Lane) -> None:
-    task, workspace, cycle = turn.task, turn.task.plan.workspace, lane.job.data["to"]
-    turn.ask(
-        lane,
-        RollBack(work_dir=workspace.work_dir, spared=workspace.spared, task=task.id, cycle=cycle),
-    )
+    data = lane.job.data
+    item = turn.task.items[data["item"] - 1] if "item" in data else None
+    turn.ask(lane, RollBack(**_place(turn.task, item), cycle=data["to"]))
 
 
 def note_rolled_back(turn: Turn, lane: Lane, answer: Answer) -> None:
     task, data, cycle = turn.task, lane.job.data, turn.task.position.cycle
-    lane.done()
+    item = task.items[data["item"] - 1] if "item" in data else None
     is_for_invariant, error = "invariant" in data["why"], data["error"]
+    lane.done()
     if answer.error:
-        turn.emit("auto_rollback_failed", cycle=cycle, error=answer.error)
+        turn.emit("auto_rollback_failed", item, cycle=cycle, error=answer.error)
         error += f"; the rollback failed: {answer.error}"
     else:
         about = {"cycle": cycle, "rollback_to": data["to"], "rescue_ref": answer.reply}
-        turn.emit("auto_rollback", **about, **data["why"])
-    for item in task.live_items():
-        # An item that passed on work that is now undone has not passed.
-        is_undone = not answer.error and item.last_cycle >= data["to"]
-        if is_undone or (is_for_invariant and not item.sits_out):
-            items.leave_unresolved(turn, item, error)
-            item.last_cycle = cycle
-    if is_for_invariant and (answer.error or task.segment.stage != "closing"):
+        turn.emit("auto_rollback", item, **about, **data["why"])
+    if not item:
+        _undo(turn, data["to"] if not answer.error else cycle + 1, error, is_for_invariant)
+        lane.first(*() if answer.error else _for_worktrees(task, data))
+    is_last = not lane.todo or lane.job.kind != "roll_back"
+    if is_for_invariant and (answer.error or (is_last and task.segment.stage != "closing")):
         lifecycle.fail(turn, error, "invariant_violated")
+
+
+def _undo(turn: Turn, since: int, error: str, is_for_invariant: bool) -> None:
+    """What was done from that cycle on is gone, so no item has passed on the strength of it."""
+    task = turn.task
+    affected = [
+        item
+        for item in task.live_items()
+        if item.finalized_in >= since or (is_for_invariant and not item.sits_out)
+    ]
+    for item in affected:
+        items.leave_unresolved(turn, item, error)
+        item.finalized_in = task.position.cycle
+    for sheet in (task.position.sheet, *(item.sheet for item in affected)):
+        if since <= (sheet.began_in or 1):
+            sheet.starts_over, sheet.began_in = True, task.position.cycle + 1
+            sheet.spent = [
+                each for each in sheet.spent if task.plan.step_by_id[each].mode == "init_once"
+            ]
+
+
+def _for_worktrees(task: Task, data: dict[str, Any]) -> Iterator[Job]:
+    for item in task.live_items() if task.position.has_worktrees else ():
+        if cycles := [each for each in item.checkpoints if each >= data["to"]]:
+            yield Job("roll_back", data=data | {"item": item.order_no, "to": cycles[0]})
+
+
+def _place(task: Task, item: Item | None) -> dict[str, Any]:
+    workspace = task.plan.workspace
+    if item and item.worktree:
+        name = f"{task.id}/{item.id}"
+        return {"work_dir": item.worktree.path, "spared": workspace.spared, "task": name}
+    return {"work_dir": workspace.work_dir, "spared": workspace.spared, "task": task.id}

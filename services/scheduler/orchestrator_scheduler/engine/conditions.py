@@ -54,7 +54,9 @@ class Facts:
     def has_step(self, role: str) -> bool:
         """Whether this cycle has a step of the role: planned, or dynamic and run."""
         plan = self.task.plan
-        planned = plan.roles if self.task.position.cycle <= 1 else plan.repeated_roles
+        planned = (
+            plan.roles if self.task.is_first_pass(self.variables.item) else plan.repeated_roles
+        )
         return role in planned or self.standing.ran(role)
 
     def active_tickets(self) -> int:

@@ -4,7 +4,7 @@ from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.state import Job, Lane
 
 
-def line_up(turn: Turn, lane: Lane) -> None:
+def add_steps(turn: Turn, lane: Lane) -> None:
     """A trigger is asked when its step's turn comes, as a prehook is."""
     plan, runs = turn.task.plan, turn.task.sheet(lane.item).dynamic_runs
     limits = {each.id: each.max_runs for each in plan.workflow.dynamic_steps}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from orchestrator_bus.operation import Operation
 from orchestrator_bus.operations.workers import Assignment, Result
 from orchestrator_core.manifests.actions import PostAction
-from orchestrator_scheduler.engine.state import Item, Lane, Run, Task, Value
+from orchestrator_scheduler.engine.state import Item, Lane, Need, Run, Task, Value
 
 
 class Event(NamedTuple):
@@ -52,7 +52,7 @@ class Effects:
     kill: list[Run] = field(default_factory=list)
     results: list[tuple[Run, Result]] = field(default_factory=list)  # For their agents' records.
     errands: list[tuple[int, Errand]] = field(default_factory=list)  # Give each an Answer.
-    wants_agent: bool = False  # Give a Tick when the project's agents change.
+    lacks_agent: Need | None = None  # Give a Tick when such an agent may have come free.
     wake_at: float | None = None  # Give a Tick.
 
 

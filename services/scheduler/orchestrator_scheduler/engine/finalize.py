@@ -84,10 +84,16 @@ def finalize(turn: Turn, lane: Lane) -> None:
     facts = Facts(turn, item, FINALIZE)
     marks = facts.standing.marks
     decision = _decide(facts)
-    if marks and decision.status in SUCCESSFUL:
+    # A step may drop its own item from a contest, but that excuses no task-scoped failure.
+    shared = any(mark in marks for mark in task.position.sheet.marks.values())
+    if (marks and decision.status in SUCCESSFUL) or (shared and decision.status in RETIRED):
         decision = Decision("step_failed", "unresolved", marks[0].error)
+    elif item.sheet.held_back and decision.status in SUCCESSFUL:
+        missed = f"step '{item.sheet.held_back}' was held back by the failure of another item"
+        decision = Decision("step_held_back", "unresolved", missed)
     rule, status, reason = decision
-    cycle = item.last_cycle = task.position.cycle
+    cycle = item.finalized_in = task.position.cycle
+    item.finalized_at, item.sheet.starts_over = task.tick(), False
     turn.emit(
         "item_finalize_evaluated", item, cycle=cycle, rule_id=rule, status=status, reason=reason
     )

@@ -4,37 +4,25 @@ import json
 import re
 from collections.abc import Iterable
 
-from orchestrator_bus.operations.documents import ReadElements
 from orchestrator_bus.operations.workers import MAX_ITEMS
 from orchestrator_bus.operations.workspaces import ANCHOR
 from orchestrator_core.manifests.actions import ElementMapping
 from orchestrator_scheduler.engine import items, marks
 from orchestrator_scheduler.engine.effects import Turn
+from orchestrator_scheduler.engine.elements import MOST_ELEMENTS, action_of, ask_for
 from orchestrator_scheduler.engine.inputs import Answer
-from orchestrator_scheduler.engine.spawning import action_of
 from orchestrator_scheduler.engine.state import RETIRED, Item, Lane, Value
-from orchestrator_scheduler.engine.variables import Variables
 
-_MOST_ELEMENTS = 1000
 _USABLE_ID = re.compile(rf"(?!{ANCHOR}$)[^\x00-\x1f\x7f]{{1,1000}}")
 _ID, _LABEL = "$id", "$label"  # Beside the variables in an element, so not identifiers.
 
 
 def read_items(turn: Turn, lane: Lane) -> None:
     action = action_of(turn.task, lane.job)
-    text = Variables(turn.task, lane.item, lane.job.subject).text(action.from_var or "")
-    if text is None:
-        _fail(turn, lane, f"the variable {action.from_var} is not set")
-        return
     mapping = action.mapping or ElementMapping()
-    request = ReadElements(
-        text=text,
-        json_path=action.json_path,
-        fields={_ID: mapping.item_id or "$.id", _LABEL: mapping.label or "$.name", **mapping.vars},
-        text_as=None if action.mapping else _ID,
-        most=_MOST_ELEMENTS,
-    )
-    turn.ask(lane, request)
+    fields = {_ID: mapping.item_id or "$.id", _LABEL: mapping.label or "$.name", **mapping.vars}
+    if error := ask_for(turn, lane, fields, None if action.mapping else _ID):
+        _fail(turn, lane, error)
 
 
 def take_items(turn: Turn, lane: Lane, answer: Answer) -> None:
@@ -44,8 +32,8 @@ def take_items(turn: Turn, lane: Lane, answer: Answer) -> None:
         return
     total = answer.reply["total"]
     usable = [each for each in answer.reply["elements"] if _USABLE_ID.fullmatch(each.get(_ID, ""))]
-    if total > _MOST_ELEMENTS:
-        _fail(turn, lane, f"it has {total:,} elements, and the limit is {_MOST_ELEMENTS:,}")
+    if total > MOST_ELEMENTS:
+        _fail(turn, lane, f"it has {total:,} elements, and the limit is {MOST_ELEMENTS:,}")
     elif total and not usable:
         _fail(turn, lane, "no element has an id")
     elif len(task.items) + position.generated_items + len(usable) > MAX_ITEMS:
@@ -99,6 +87,7 @@ def _retire(turn: Turn, superseded: Iterable[Item]) -> None:
 
 def _add(turn: Turn, path: str, element: dict[str, str]) -> Item:
     item = items.add(turn, path, element.get(_LABEL, "").replace("\0", "")[:1000] or path)
+    item.sheet.starts_over = turn.task.position.sheet.starts_over
     for name in sorted(element.keys() - {_ID, _LABEL}):
         turn.set_value(item, name, Value(element[name], 0, "capture"))
     return item

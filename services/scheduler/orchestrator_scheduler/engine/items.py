@@ -5,7 +5,8 @@ from uuid import UUID
 
 from orchestrator_bus.operations.workspaces import ANCHOR
 from orchestrator_scheduler.engine.effects import Turn
-from orchestrator_scheduler.engine.state import UNFINISHED, Item, Lane
+from orchestrator_scheduler.engine.standing import Standing
+from orchestrator_scheduler.engine.state import RETIRED, UNFINISHED, Item, Lane
 
 _MANY_ITEMS = 50
 
@@ -51,12 +52,6 @@ def reopen(turn: Turn, item: Item) -> None:
     item.sheet.begin_cycle()
 
 
-def reset(turn: Turn, item: Item) -> None:
-    """Give an item a fresh start."""
-    reopen(turn, item)
-    item.sheet = item.sheet.afresh()
-
-
 def leave_unresolved(turn: Turn, item: Item, error: str) -> None:
     """Fail an item for something that was not its own step. An earlier failure keeps its cause."""
     item.sits_out = False
@@ -74,3 +69,15 @@ def take_waiting_lists(turn: Turn) -> list[str]:
     position = turn.task.position
     count, position.generated, position.generated_items = position.generated, 0, 0
     return [turn.take_value(None, waiting_list(number + 1)).text for number in range(count)]
+
+
+def charge_unseen_marks(turn: Turn) -> None:
+    """A failed task-scoped step that no item was finalized after would go unnoticed."""
+    task = turn.task
+    if not (marks := task.position.sheet.marks):
+        return
+    latest = max((i.finalized_at for i in task.items if i.status not in RETIRED), default=0)
+    unseen = [mark for mark in marks.values() if mark.at > latest]
+    for item in task.live_items() if unseen else ():
+        if standing := [mark for mark in Standing(task, item).marks if mark in unseen]:
+            leave_unresolved(turn, item, standing[0].error)

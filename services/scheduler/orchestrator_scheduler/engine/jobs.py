@@ -61,7 +61,7 @@ JOBS: dict[str, Handlers] = {
     "apply_winner": Handlers(ranking.apply_winner, ranking.note_applied),
     "store_result": Handlers(ranking.store_result, ranking.note_stored),
     "select": Handlers(ranking.end),
-    "dynamic": Handlers(dynamic.line_up),
+    "dynamic": Handlers(dynamic.add_steps),
     "planner": Handlers(adaptive.ask_planner, ended=adaptive.take_plan),
     "graph": Handlers(adaptive.take_next),
     # Post actions.
@@ -70,6 +70,7 @@ JOBS: dict[str, Handlers] = {
     "spawn_many": Handlers(spawning.read_goals, spawning.take_goals),
     "spawn": Handlers(spawning.spawn, spawning.note_child),
     "end_spawning": Handlers(spawning.end),
+    "spend": Handlers(spawning.spend),
     "generate": Handlers(generation.read_items, generation.take_items),
     # Safeguards.
     "vet": Handlers(self_reference.vet, self_reference.take_verdict),
@@ -78,6 +79,7 @@ JOBS: dict[str, Handlers] = {
     "probe": Handlers(traffic.queue_for_slot, ended=invariants.weigh_probe),
     "enforce": Handlers(invariants.enforce),
     "checkpoint": Handlers(checkpoints.take, checkpoints.note_taken),
+    "auto_rollback": Handlers(checkpoints.count_cycle),
     "roll_back": Handlers(checkpoints.roll_back, checkpoints.note_rolled_back),
     "require_clean": Handlers(worktrees.require_clean, worktrees.note_clean),
     "prepare_worktree": Handlers(worktrees.prepare, worktrees.note_prepared),

@@ -3,16 +3,16 @@
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.tasks import TaskStatus
 from orchestrator_bus.operations.workspaces import ANCHOR
-from orchestrator_scheduler.engine import items, runs, traffic
+from orchestrator_scheduler.engine import items, resuming, runs, traffic
 from orchestrator_scheduler.engine.effects import FindItems, Turn
 from orchestrator_scheduler.engine.inputs import Answer
 from orchestrator_scheduler.engine.state import (
+    RETIRED,
     UNFINISHED,
     Item,
     Job,
     Lane,
     PausedBy,
-    Position,
     Task,
 )
 
@@ -42,7 +42,7 @@ def queue(turn: Turn, *, reset_blocked: bool = False, only: Item | None = None) 
             item.sheet.streaks = {}
             items.set_status(turn, item, "unresolved", item.last_error)
     if earlier == "failed":
-        _begin_again(turn, only)
+        resuming.begin_again(turn, only)
     if earlier != "created":
         turn.emit("task_resumed")
 
@@ -51,7 +51,7 @@ def retry(turn: Turn, item: Item) -> None:
     task = turn.task
     check_retry(task, item)
     if task.status == "paused":  # The others keep their place, and it joins them.
-        items.reset(turn, item)
+        resuming.reset(turn, item)
     queue(turn, only=item)
 
 
@@ -123,14 +123,21 @@ def fail(turn: Turn, error: str, reason: str = "error") -> None:
         _change(task, "failed", "failed", error)
         for item in cut_short:
             items.set_status(turn, item, "unresolved", error)
+        if task.finished_items == len(task.items):  # Or resuming would only repeat the verdict.
+            items.charge_unseen_marks(turn)
         turn.emit("task_failed", reason=reason, unresolved_items=task.failed_items, error=error)
 
 
 def judge(turn: Turn, lane: Lane) -> None:
-    """The verdict: a failure that nobody tolerated or repaired never ends as `completed`."""
+    """The verdict. By now each failure that nobody tolerated or repaired is on an item."""
     task, failed = turn.task, turn.task.failed_items
     lane.done()
     assert task.finished_items == len(task.items)
+    if not failed and all(item.status in RETIRED for item in task.items):
+        marks = (mark for item in task.items for mark in item.sheet.marks.values())
+        if mark := next(marks, None):
+            fail(turn, f"no item is left, and {mark.error}", "unresolved_items")
+            return
     if not failed:
         _change(task, "completed", "completed")
         for owner in (None, *task.items):
@@ -142,26 +149,6 @@ def judge(turn: Turn, lane: Lane) -> None:
     if first.path != ANCHOR:
         error = f"{failed} of {len(task.items)} item(s) failed; first {first.path}: {error}"
     fail(turn, error, "unresolved_items")
-
-
-def _begin_again(turn: Turn, only: Item | None) -> None:
-    """Start the loop again for the items that are open. With none, only the verdict is left."""
-    task, old = turn.task, turn.task.position
-    for item in task.items:
-        is_wanted = item is only if only else item.failing and item.is_live
-        if is_wanted or item.status in UNFINISHED:
-            items.reset(turn, item)
-        else:
-            item.sits_out, item.last_cycle = True, 0
-            turn.changed(item)
-    items.take_waiting_lists(turn)
-    task.position = Position(
-        *(old.has_started, old.is_set_up, old.clock, old.children, old.next_spawn_at),
-        has_worktrees=old.has_worktrees,
-        sheet=old.sheet.afresh(),
-    )
-    if task.items and task.finished_items == len(task.items):
-        task.position.cycle, task.position.segment = old.cycle, task.plan.index_of("ending")
 
 
 def _idle_items(turn: Turn) -> None:

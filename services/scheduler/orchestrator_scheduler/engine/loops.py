@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from orchestrator_core.expressions import ExpressionError
-from orchestrator_scheduler.engine import breakers, checkpoints, invariants, items, traffic
+from orchestrator_scheduler.engine import breakers, invariants, items, traffic
 from orchestrator_scheduler.engine.conditions import Facts
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.state import Job, Lane, Task
@@ -26,17 +26,11 @@ def begin_cycle(turn: Turn, lane: Lane) -> None:
 
 def end_cycle(turn: Turn, lane: Lane) -> None:
     """The items are finalized, and the guards come next."""
-    task, position = turn.task, turn.task.position
-    if cut := position.cut:
-        position.cut = None
-        lane.first(cut)
-        return
-    if not any(item.last_cycle == position.cycle for item in task.items):
-        # With no item left to carry it, a failed task-scoped step would go unnoticed.
-        for mark in position.sheet.marks.values():
-            if mark.cycle == position.cycle:
-                _leave_all_unresolved(turn, mark.error)
-    lane.done(*checkpoints.auto_rollback(task))
+    position = turn.task.position
+    position.sheet.starts_over = False
+    items.charge_unseen_marks(turn)
+    cut, position.cut = position.cut, None
+    lane.done(*filter(None, [cut]), Job("auto_rollback"))
 
 
 def builtin_verdict(task: Task) -> str | None:
@@ -51,7 +45,7 @@ def decide(turn: Turn, lane: Lane) -> None:
     for step_id, mark in position.sheet.marks.items():
         if (mark.cycle, mark.segment) == (position.cycle, position.segment):
             position.stop = (step_id, "guard_failed")
-            _leave_all_unresolved(turn, mark.error)
+    items.charge_unseen_marks(turn)
     reason = _reason_to_stop(turn)
     decision = {"cycle": position.cycle, "continue": not reason, "reason": reason or "continue"}
     turn.emit("loop_guard_decision", **decision, unresolved_items=task.failed_items)
@@ -91,8 +85,3 @@ def _convergence(turn: Turn) -> str | None:
             if facts.hold(each.when, "convergence"):
                 return each.reason or "convergence_expr"
     return None
-
-
-def _leave_all_unresolved(turn: Turn, error: str) -> None:
-    for item in turn.task.live_items():
-        items.leave_unresolved(turn, item, error)

@@ -44,16 +44,35 @@ def lift(task: Task, lane: Lane, step: Step, *, is_clean: bool) -> None:
 
 def hold_back(task: Task, lane: Lane, step: Step) -> bool:
     """Whether a step must be skipped, so that red tests are not shipped."""
+    item, ours = lane.item, task.position.sheet
+    if _is_held_by_marks(task, lane, step):
+        if not item:
+            ours.held_back = step.id
+        return True
+    # An item must not ship either, after a step that all items share was left out.
+    if item and ours.held_back and _ships(task, step):
+        item.sheet.held_back = step.id
+        return True
+    return False
+
+
+def _ships(task: Task, step: Step) -> bool:
+    is_unguarded = step.mode == "command" and step.role is None and step.prehook is None
+    return _is_git_ops(step) or (is_unguarded and not task.plan.workflow.is_replay_safe(step))
+
+
+def _is_git_ops(step: Step) -> bool:
+    return "git_ops" in (step.id, step.capability)
+
+
+def _is_held_by_marks(task: Task, lane: Lane, step: Step) -> bool:
     subjects = [lane.item] if lane.item else _marked_items(task)
     standing = [mark for item in subjects for mark in Standing(task, item).marks]
-    if not standing:
+    if not standing or not _ships(task, step):
         return False
-    order, position = task.plan.order.get(step.id), task.position
-    if "git_ops" in (step.id, step.capability):
+    order, position = task.plan.order.get(step.id, -1), task.position
+    if _is_git_ops(step):
         return any(mark.order != order for mark in standing)
-    is_unguarded = step.mode == "command" and step.role is None and step.prehook is None
-    if not is_unguarded or task.plan.workflow.is_replay_safe(step) or order is None:
-        return False
 
     def came_before(mark: Mark) -> bool:
         if task.segment.needs and mark.segment == position.segment:

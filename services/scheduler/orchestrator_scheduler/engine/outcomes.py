@@ -32,6 +32,8 @@ def record(turn: Turn, lane: Lane, result: Result) -> None:
     step_events.causes(turn, lane, step, result)
     if result.exit_code and retries.try_again(turn, lane, step, result):
         return
+    if step.id in sheet.spent:  # In an earlier cycle. What counts is how it ends now.
+        sheet.spent.remove(step.id)
     variables.remember(turn, lane.item, step, result)
     succeeded, at = result.exit_code == 0, task.tick()
     reported = _collect_artifacts(turn, lane, step, result.findings)
@@ -126,4 +128,7 @@ def _post_actions(turn: Turn, lane: Lane, step: Step, succeeded: bool) -> list[J
             jobs.append(Job("generate", step.id, {"action": index}))
         elif succeeded and action.type != "create_ticket":
             jobs += spawning.jobs_for(turn, lane, step, index)
+    # One that generates items is spent only once they have joined.
+    if succeeded and step.has_action("spawn_task", "spawn_tasks"):
+        jobs += [] if step.has_action("generate_items") else [Job("spend", step.id)]
     return jobs

@@ -88,6 +88,7 @@ def end(turn: Turn, lane: Lane) -> None:
     turn.emit(
         "item_selected",
         winner=winner.id,
+        winner_label=winner.label or winner.path,
         selected=[item.id for item in selected[:_MOST_LISTED]],
         eliminated=[item.id for item in losers[:_MOST_LISTED]],
         scores={item.id: scores[item] for item in [*scores][:_MOST_LISTED]},

@@ -13,7 +13,8 @@ _JITTER = 0.25
 
 
 def has_attempts_left(step: Step, job: Job) -> bool:
-    return step.retry is not None and job.failures + 1 < step.retry.max_attempts
+    most = step.retry.max_attempts if step.retry and not job.data.get("is_final") else 0
+    return job.failures + 1 < most
 
 
 def try_again(turn: Turn, lane: Lane, step: Step, result: Result) -> bool:

@@ -1,17 +1,19 @@
 """`spawn_task` and `spawn_tasks`: child tasks, within limits that a child cannot loosen."""
 
-from orchestrator_bus.operations.documents import ReadElements
-from orchestrator_core.manifests.actions import ElementMapping, PostAction
+from collections import Counter
+from hashlib import blake2b
+
+from orchestrator_core.manifests.actions import ElementMapping
 from orchestrator_core.manifests.safety import Safety
 from orchestrator_core.manifests.step import Step
 from orchestrator_core.templates import names_in, render_text
 from orchestrator_scheduler.engine import marks
 from orchestrator_scheduler.engine.effects import Spawn, Turn
+from orchestrator_scheduler.engine.elements import MOST_ELEMENTS, action_of, ask_for
 from orchestrator_scheduler.engine.inputs import Answer
 from orchestrator_scheduler.engine.state import Job, Lane, Task
 from orchestrator_scheduler.engine.variables import Variables
 
-_MOST_ELEMENTS = 1000
 _TURN_SECS = 0.02  # Between looks at whether another lane's child has been made.
 
 
@@ -37,27 +39,12 @@ def inherited_limits(parent: Safety, child: Safety) -> Safety:
     )
 
 
-def action_of(task: Task, job: Job) -> PostAction:
-    index: int = job.data["action"]
-    return task.step_of(job).behavior.post_actions[index]
-
-
 def read_goals(turn: Turn, lane: Lane) -> None:
-    action = action_of(turn.task, lane.job)
-    text = Variables(turn.task, lane.item, lane.job.subject).text(action.from_var or "")
-    if text is None:
-        _fail(turn, lane, f"the variable {action.from_var} is not set")
-        return
-    mapping = action.mapping or ElementMapping()
+    mapping = action_of(turn.task, lane.job).mapping or ElementMapping()
     paths = {"goal": mapping.goal or "$.goal", "name": mapping.name, "workflow": mapping.workflow}
-    request = ReadElements(
-        text=text,
-        json_path=action.json_path,
-        fields={name: path for name, path in paths.items() if path},
-        text_as=None if mapping.goal else "goal",
-        most=_MOST_ELEMENTS,
-    )
-    turn.ask(lane, request)
+    fields = {name: path for name, path in paths.items() if path}
+    if error := ask_for(turn, lane, fields, None if mapping.goal else "goal"):
+        _fail(turn, lane, error)
 
 
 def take_goals(turn: Turn, lane: Lane, answer: Answer) -> None:
@@ -66,15 +53,21 @@ def take_goals(turn: Turn, lane: Lane, answer: Answer) -> None:
         _fail(turn, lane, f"{action.from_var}: {answer.error}")
         return
     wanted = [each for each in answer.reply["elements"] if each.get("goal", "").strip()]
-    if len(wanted) > action.max_tasks or answer.reply["total"] > _MOST_ELEMENTS:
+    if len(wanted) > action.max_tasks or answer.reply["total"] > MOST_ELEMENTS:
         _reject(turn, lane, "max_tasks", action.max_tasks)
+    seen: Counter[str] = Counter()
+    for each in wanted:
+        seen[each["goal"]] += 1
+        each["repeat"] = seen[each["goal"]]
     lane.done(*(Job("spawn", job.subject, job.data | each) for each in wanted[: action.max_tasks]))
 
 
 def spawn(turn: Turn, lane: Lane) -> None:
     task, position, data = turn.task, turn.task.position, lane.job.data
     safety, action = task.plan.workflow.safety, action_of(task, lane.job)
-    if task.plan.depth >= safety.max_spawn_depth:
+    if _key(task, lane.job) in task.sheet(lane.item).spawned:
+        lane.done()
+    elif task.plan.depth >= safety.max_spawn_depth:
         _reject(turn, lane, "max_spawn_depth", safety.max_spawn_depth)
         lane.done()
     elif position.children >= safety.max_spawned_tasks:
@@ -95,6 +88,7 @@ def note_child(turn: Turn, lane: Lane, answer: Answer) -> None:
         _fail(turn, lane, f"a child task could not be created: {answer.error}")
         return
     position.children += 1
+    turn.task.sheet(lane.item).spawned.append(_key(turn.task, lane.job))
     position.next_spawn_at = turn.now + turn.task.plan.workflow.safety.spawn_cooldown_seconds
     lane.upcoming("end_spawning").data["children"].append(answer.reply)
     lane.done()
@@ -106,9 +100,21 @@ def end(turn: Turn, lane: Lane) -> None:
         turn.emit("task_spawned", lane.item, child_task_id=children[0])
     elif children:
         turn.emit("tasks_spawned", lane.item, child_task_ids=children)
-    if children and not lane.failed:
-        task.sheet(lane.item).spend(job.subject)
     lane.done()
+
+
+def spend(turn: Turn, lane: Lane) -> None:
+    sheet, prefix = turn.task.sheet(lane.item), f"{lane.job.subject}/"
+    if not lane.failed and any(key.startswith(prefix) for key in sheet.spawned):
+        sheet.spend(lane.job.subject)
+    lane.done()
+
+
+def _key(task: Task, job: Job) -> str:
+    """The same for a child that a step asks for again, after a resume or a rollback."""
+    cycle = task.position.cycle if task.step_of(job).repeatable else 0
+    what = f"{cycle}/{job.data['action']}/{job.data.get('repeat')}/{job.data['goal']}"
+    return f"{job.subject}/{blake2b(what.encode(), digest_size=8).hexdigest()}"
 
 
 def _reject(turn: Turn, lane: Lane, reason: str, limit: int) -> None:

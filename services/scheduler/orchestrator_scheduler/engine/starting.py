@@ -31,7 +31,7 @@ def start(turn: Turn, offer: Offer) -> Result | None:
         found = choose(offer.agents, need, step.cost_preference, task.plan.workspace, turn.now)
         if isinstance(found, Shortage):
             traffic.unstaffed.setdefault(need, deque()).appendleft(lane)
-            traffic.shortages[need], turn.effects.wants_agent = found, True
+            traffic.shortages[need], turn.effects.lacks_agent = found, need
             return None
         chosen = found
         _try_next(traffic, need)

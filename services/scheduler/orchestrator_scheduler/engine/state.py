@@ -92,6 +92,7 @@ class Sheet:
     halted_by: str | None = None  # The step after which no other runs.
     status: str | None = None  # Set by a step's `on_success` or `on_failure`.
     status_at: int = 0
+    held_back: str | None = None  # A step that was skipped so as not to ship a failure.
     has_run: bool = False
     new_tickets: int = 0
     roles: dict[str, RoleResult] = field(default_factory=dict)
@@ -101,22 +102,22 @@ class Sheet:
     repaired_at: int = 0
     streaks: dict[str, int] = field(default_factory=dict)  # Cycles in a row that ended marked.
     dynamic_runs: dict[str, int] = field(default_factory=dict)
-    spent: list[str] = field(default_factory=list)  # Steps that a resumed task must not repeat.
+    starts_over: bool = False  # Its next cycle has the steps that are not repeatable, too.
+    began_in: int = 0  # The cycle that last had them, if it was not the first.
+    spent: list[str] = field(default_factory=list)  # Steps that a resumed task does not repeat.
     carried: list[str] = field(default_factory=list)  # Those from before it was resumed.
+    spawned: list[str] = field(default_factory=list)  # A key for each child, so none comes twice.
     metrics: dict[str, float] = field(default_factory=dict)  # By name, for `item_select`.
     history: list[dict[str, Any]] = field(default_factory=list)  # For an adaptive planner.
 
     def begin_cycle(self) -> None:
-        self.halted_by = self.status = None
+        self.halted_by = self.held_back = self.status = None
         self.status_at = self.new_tickets = 0
         self.has_run, self.roles, self.artifacts = False, {}, {}
 
     def spend(self, step_id: str) -> None:
         if step_id not in self.spent:
             self.spent.append(step_id)
-
-    def afresh(self) -> "Sheet":
-        return Sheet(spent=self.spent, carried=[*self.spent], metrics=self.metrics)
 
 
 class Value(NamedTuple):
@@ -139,9 +140,11 @@ class Item:
     completed_at: float | None = None
     label: str = ""  # Only a generated item has one.
     sits_out: bool = False  # It is live, but takes no part in further cycles.
-    last_cycle: int = 0  # In which it was finalized.
+    finalized_in: int = 0  # A cycle.
+    finalized_at: int = 0
     tickets: list[str] = field(default_factory=list)  # Active, when they were last read.
     worktree: Worktree | None = None
+    checkpoints: list[int] = field(default_factory=list)  # The cycles that its worktree has one of.
     is_unsafe: bool = False  # To test in a self-referential workspace, but for these scenarios.
     safe_scenarios: list[str] = field(default_factory=list)
     lane: Lane = field(default_factory=Lane)
@@ -329,6 +332,9 @@ class Task:
 
     def sheet(self, item: Item | None) -> Sheet:
         return item.sheet if item else self.position.sheet
+
+    def is_first_pass(self, item: Item | None) -> bool:
+        return self.position.cycle <= 1 or self.sheet(item).starts_over
 
     def live_items(self) -> list[Item]:
         return [item for item in self.items if item.is_live]

@@ -36,7 +36,7 @@ def take_next(turn: Turn, lane: Lane) -> None:
 def begin(turn: Turn, lane: Lane) -> None:
     task, job = turn.task, lane.job
     step = task.step_of(job)
-    if task.position.cycle > 1 and not step.repeatable:
+    if not step.repeatable and not task.is_first_pass(lane.item):
         lane.done()
         return
     # A step that was interrupted, or is being retried, has had its prehook's blessing.
@@ -127,7 +127,10 @@ def _clear(turn: Turn, lane: Lane, step: Step) -> bool:
 
 def _skip(turn: Turn, lane: Lane, step: Step, reason: str) -> None:
     step_events.emit(turn, "step_skipped", lane, step, reason=reason)
-    lane.done()
+    # What stopped the task may have been the invariant that follows this step.
+    lane.done(*invariants.due_after(turn.task, step) if reason == "already_done" else ())
+    if reason == "failure_stands":
+        chains.note_held_back(lane)
     is_by_choice = reason in ("prehook_false", "self_referential_unsafe")
     if step.role and is_by_choice and not isinstance(step, ExtraStep):
         turn.task.sheet(lane.item).roles.setdefault(step.role, RoleResult(at=turn.task.tick()))

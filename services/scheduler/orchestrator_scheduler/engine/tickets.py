@@ -35,7 +35,8 @@ def refresh(task: Task, lane: Lane) -> bool:
 def read(turn: Turn, lane: Lane) -> None:
     """The first to ask in a segment reads them for all, which serves most of the others too."""
     task, workspace = turn.task, turn.task.plan.workspace
-    item = lane.item if task.traffic.has_read_tickets else None
+    is_for_all = lane.job.data.get("for_all") or not task.traffic.has_read_tickets
+    item = None if is_for_all else lane.item
     task.traffic.has_read_tickets, lane.job.data["for_all"] = True, item is None
     document = item.path if item else None
     turn.ask(

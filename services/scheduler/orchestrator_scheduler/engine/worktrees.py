@@ -58,7 +58,9 @@ def note_prepared(turn: Turn, lane: Lane, answer: Answer) -> None:
         item.worktree = worktree
         about = {"branch": worktree.branch, "worktree_path": worktree.path}
         turn.emit("item_isolation_prepared", item, strategy=STRATEGY, **about)
-    lane.done(*invariants.baselines(turn.task, item))
+    is_due = turn.task.plan.workflow.safety.takes_checkpoints
+    is_due = is_due and turn.task.position.cycle not in item.checkpoints
+    lane.done(*[Job("checkpoint")] * is_due, *invariants.baselines(turn.task, item))
 
 
 def commit(turn: Turn, lane: Lane) -> None:

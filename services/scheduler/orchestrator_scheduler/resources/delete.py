@@ -3,7 +3,13 @@
 from sqlalchemy import Connection, select
 
 from orchestrator_bus.errors import Code, OrchestratorError
-from orchestrator_bus.operations.resources import Deleted, DeleteResource, PreviewDelete, Removal
+from orchestrator_bus.operations.resources import (
+    Deleted,
+    DeleteResource,
+    PreviewDelete,
+    Proposal,
+    Removal,
+)
 from orchestrator_core.manifests.custom import CustomResourceDefinition
 from orchestrator_core.manifests.kinds import Project
 from orchestrator_core.projects import DEFAULT_PROJECT, SYSTEM_PROJECT
@@ -59,11 +65,12 @@ class Deletion:
 
 
 @handles(PreviewDelete)
-async def preview(scheduler: Scheduler, call: Call, request: PreviewDelete) -> Removal:
+async def preview(scheduler: Scheduler, call: Call, request: PreviewDelete) -> Proposal:
     found = await scheduler.look(
         lambda batch: Deletion(batch.connection, scheduler.catalog, request)
     )
-    return found.describe("would be deleted (dry run)")
+    is_custom = found.resource.kind.custom_name is not None
+    return Proposal(**found.describe("would be deleted (dry run)"), is_custom=is_custom)
 
 
 @handles(DeleteResource)

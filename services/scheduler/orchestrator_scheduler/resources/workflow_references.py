@@ -31,6 +31,17 @@ def check_workflow(workflow: Workflow, view: ProjectView, report: Report) -> Non
                 f"names no ExecutionProfile of project {view.project}",
                 f"Apply a profile named '{step.execution_profile}', or use `host`.",
             )
+        for index, action in enumerate(step.behavior.post_actions):
+            if (
+                action.workflow
+                and action.inherit.project
+                and action.workflow not in view.specs(Workflow)
+            ):
+                where = (*at, "behavior", "post_actions", index, "workflow")
+                message = f"names no Workflow of project {view.project}"
+                report.warning(
+                    "workflow_not_found", where, message, "Apply it before this step runs."
+                )
         if step.mode == "agent" and not any(report.is_faulty((*at, f)) for f in _MODE_FIELDS):
             _check_agent_step(step, at, view, report)
     for index, extra in enumerate(workflow.dynamic_steps):

@@ -149,7 +149,7 @@ class _Walk:
         if not (duty := assignment.tickets) or self._tickets is None:
             return None
         news = TicketNews(self._tickets.get(duty.document, []))
-        if duty.closes and not exit_code:
+        if duty.calls_for_closing(has_failed=exit_code != 0, has_reported=False):
             news = TicketNews(closed=news.active)
         elif not news.active and duty.calls_for_one(has_failed=exit_code != 0, has_reported=False):
             news.active = news.written = [f"{duty.directory}/<ticket>.md"]

@@ -21,7 +21,6 @@ from orchestrator_scheduler.workers.fleet import NoWorker
 
 log = structlog.get_logger()
 _ASK_AGAIN_SECS = 0.5
-_OUTAGES = (Code.SERVICE_UNAVAILABLE, Code.SIDE_EFFECT_UNAVAILABLE, Code.OUTCOME_UNKNOWN)
 
 # The last part of an errand. It runs in the transaction in which the engine hears its result.
 Finish = Callable[[Batch], Any]
@@ -76,7 +75,7 @@ async def _do(scheduler: Scheduler, task: Task, errand: Errand) -> Finish:
 
 
 def _failure(task: Task, number: int, error: Exception) -> Answer | NoAnswer:
-    if isinstance(error, NoWorker) or getattr(error, "code", None) in _OUTAGES:
+    if isinstance(error, NoWorker):
         return NoAnswer(number)
     if not isinstance(error, OrchestratorError):
         log.error("errand_failed", task_id=task.id, exc_info=error)

@@ -29,7 +29,17 @@ from orchestrator_scheduler.tables import items, plans, runs, variables
 
 _LANE, _SHEET, _POSITION = TypeAdapter(Lane), TypeAdapter(Sheet), TypeAdapter(Position)
 _ITEM_DETAILS = (
-    *("label", "sits_out", "last_cycle", "tickets", "worktree", "is_unsafe", "safe_scenarios"),
+    *(
+        "label",
+        "sits_out",
+        "finalized_in",
+        "finalized_at",
+        "checkpoints",
+        "tickets",
+        "worktree",
+        "is_unsafe",
+        "safe_scenarios",
+    ),
 )
 
 

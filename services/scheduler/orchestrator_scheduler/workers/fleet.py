@@ -29,6 +29,7 @@ class Worker:
     silent_secs: float = 0
     runs: dict[str, Task] = field(default_factory=dict)  # By run id.
     waiting: set[str] = field(default_factory=set)  # Runs that wait for tasks, and hold no slot.
+    dying: set[str] = field(default_factory=set)  # Runs that were given up, and are being killed.
     log_locks: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     @property

@@ -28,11 +28,12 @@ async def keep(scheduler: Scheduler) -> None:
             worker.silent_secs += tick
             if worker.silent_secs > lease_secs:
                 worker.slots = 0
-                if worker.runs:
+                if worker.runs or worker.dying:
                     scheduler.writer.post(partial(_expire, scheduler, worker))
 
 
 def _expire(scheduler: Scheduler, worker: Worker, batch: Batch) -> None:
+    scheduler.dispatcher.bury(worker, [*worker.dying])
     patience_secs = scheduler.settings.stall_timeout_mins * 60
     for run_id, task in list(worker.runs.items()):
         if run_id not in task.runs:

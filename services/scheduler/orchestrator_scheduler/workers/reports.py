@@ -1,15 +1,11 @@
 """What workers report. A worker is believed only about the runs that it was given."""
 
-import asyncio
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import structlog
 
 from orchestrator_bus.operations.workers import (
-    AppendLog,
-    Chunk,
     Heartbeat,
     Orders,
     Progress,
@@ -19,9 +15,7 @@ from orchestrator_bus.operations.workers import (
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.step import Step
 from orchestrator_core.manifests.workflow import Workflow
-from orchestrator_core.redaction import hide
-from orchestrator_core.runtime.call import Call
-from orchestrator_core.runtime.service import handles, receives
+from orchestrator_core.runtime.service import receives
 from orchestrator_core.secrecy import hide_in
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler.engine.assignments import assign
@@ -29,6 +23,7 @@ from orchestrator_scheduler.engine.inputs import RunEnded, RunLost, RunProgresse
 from orchestrator_scheduler.engine.state import Run, Task
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.workers.fleet import Worker
+from orchestrator_scheduler.workers.output import Masking
 
 log = structlog.get_logger()
 
@@ -50,50 +45,14 @@ def report(scheduler: Scheduler, sender: str, message: Report) -> None:
         )
 
 
-@handles(AppendLog)
-async def append_log(scheduler: Scheduler, call: Call, request: AppendLog) -> None:
-    worker = scheduler.fleet.get(call.caller.actor)
-    # A repeat may overtake the first, and both would then write from the same place.
-    async with worker.log_locks.setdefault(request.run, asyncio.Lock()):
-        task = await scheduler.look(lambda _: worker.runs.get(request.run))
-        if not task or not (run := task.runs.get(request.run)):
-            return
-        new = [each for each in request.chunks if each.offset >= run.received.get(each.stream, 0)]
-        secrets, ends = scheduler.catalog.secret_values(task.project), dict(run.logged)
-
-        def write() -> list[Chunk]:
-            chunks = _hidden(new, secrets, ends)
-            scheduler.log_files.write(task.id, run.id, chunks)
-            return chunks
-
-        chunks = await asyncio.to_thread(write)
-
-        def index(_: Batch) -> None:
-            if holder := worker.runs.get(request.run):
-                held = holder.runs[request.run]
-                held.received |= {each.stream: each.offset + len(each.data) for each in new}
-                scheduler.board.note_log(holder, held, chunks, inline=False)
-
-        await scheduler.writer.submit(index)
-
-
-def _hidden(chunks: list[Chunk], secrets: Sequence[str], ends: dict[str, int]) -> list[Chunk]:
-    """A worker masks the secrets that it was given. We mask the project's others."""
-    masked = []
-    for chunk in chunks:
-        data, offset = hide(chunk.data, secrets), ends.get(chunk.stream, 0)
-        masked.append(Chunk(chunk.stream, offset, chunk.time, data))
-        ends[chunk.stream] = offset + len(data)
-    return masked
-
-
 def _take_result(
     scheduler: Scheduler, worker: Worker, incarnation: str, result: Result, _: Batch
 ) -> None:
     if task := worker.runs.get(result.run):
         run = task.runs[result.run]
         if secrets := scheduler.catalog.secret_values(task.project):
-            log = _hidden(result.log, secrets, {})
+            log = Masking(secrets, {}, {}).take(result.log, is_last=True)
+            hide_in(result.findings, secrets)
             result = replace(result, log=log, output=hide_in(result.output, secrets))
             result.command, result.error = hide_in([result.command, result.error], secrets)
         scheduler.board.note_log(task, run, result.log, inline=True)
@@ -101,6 +60,8 @@ def _take_result(
             _lose(scheduler, task, run)
         else:
             scheduler.board.advance(task, RunEnded(result))
+    elif worker.dying:
+        scheduler.dispatcher.bury(worker, [result.run])
     # A repeat, or a result that came too late, is acknowledged too, so that it is dropped.
     scheduler.dispatcher.orders(worker.name, incarnation).stored.append(result.run)
 
@@ -119,6 +80,7 @@ def _reconcile(
         return
     orders = partial(scheduler.dispatcher.orders, worker.name, incarnation)
     running, ended = set(heartbeat.running), set(heartbeat.ended)
+    scheduler.dispatcher.bury(worker, worker.dying - running)
     for run_id in running - worker.runs.keys():
         orders().kill.append(run_id)
     for run_id in ended - worker.runs.keys():

@@ -15,6 +15,7 @@ class Seats:
         self._seated: defaultdict[str, set[Task]] = defaultdict(set)  # By directory.
         self._waiting: defaultdict[str, OrderedDict[Task, None]] = defaultdict(OrderedDict)
         self._hosts: dict[str, tuple[Task, str]] = {}  # By task id: the run that waits for it.
+        self._dying: dict[str, Task] = {}  # By run id. They may still write to the directory.
         self.just_seated: list[Task] = []
 
     def clear(self) -> None:
@@ -41,6 +42,12 @@ class Seats:
         if guest.lacks_seat and guest.status == "pending":
             self._seat_if_free(guest, may_overtake=True)
 
+    def keep_for_dying(self, run_id: str, task: Task) -> None:
+        self._dying[run_id] = task
+
+    def free_from_dying(self, run_id: str) -> None:
+        self._refill(self._dying.pop(run_id).plan.workspace.work_dir)
+
     def follow_catalog(self) -> None:
         for directory in list(self._waiting):
             self._refill(directory)
@@ -66,7 +73,8 @@ class Seats:
         )
         if not (hosts or may_overtake or next(iter(waiting)) is task):
             return False
-        if len(seated) - len(seated & hosts) >= self._limit(task):
+        dying = {e for e in self._dying.values() if e.plan.workspace.work_dir == directory}
+        if len(seated) - len(seated & hosts) + len(dying - seated) >= self._limit(task):
             return False
         del waiting[task]
         seated.add(task)

@@ -1,0 +1,51 @@
+"""Starting a failed task again: what is repeated, and what must not be."""
+
+from orchestrator_scheduler.engine import items
+from orchestrator_scheduler.engine.effects import Turn
+from orchestrator_scheduler.engine.state import UNFINISHED, Item, Position, Sheet
+
+
+def begin_again(turn: Turn, only: Item | None) -> None:
+    """Start the loop again for the items that are open. With none, only the verdict is left."""
+    task, old = turn.task, turn.task.position
+    for item in task.items:
+        if item.status in UNFINISHED or (item is only if only else item.failing and item.is_live):
+            reset(turn, item)
+        else:
+            item.sits_out = True
+            turn.changed(item)
+    items.take_waiting_lists(turn)
+    task.position = Position(
+        has_started=old.has_started,
+        is_set_up=old.is_set_up,
+        clock=old.clock,
+        children=old.children,
+        next_spawn_at=old.next_spawn_at,
+        has_worktrees=old.has_worktrees,
+        sheet=_afresh(old.sheet),
+    )
+    if task.items and task.finished_items == len(task.items):
+        task.position.cycle, task.position.segment = old.cycle, task.plan.index_of("ending")
+        return
+    for item in task.items:  # Cycles are counted anew, so the old ones' numbers must go.
+        item.finalized_in, item.checkpoints = 0, []
+        for mark in item.sheet.marks.values():
+            mark.cycle = -1
+
+
+def reset(turn: Turn, item: Item) -> None:
+    """Give an item a fresh start, in which every step has its turn."""
+    items.reopen(turn, item)
+    item.sheet = _afresh(item.sheet)
+
+
+def _afresh(sheet: Sheet) -> Sheet:
+    """A step that failed runs again even if it is spent, or its failure would just vanish."""
+    spent = [step_id for step_id in sheet.spent if step_id not in sheet.marks]
+    return Sheet(
+        starts_over=True,
+        spent=spent,
+        carried=[*spent],
+        spawned=sheet.spawned,
+        metrics=sheet.metrics,
+    )
