@@ -30,6 +30,7 @@ async def vacuum(auditd: Auditd, call: Call, request: VacuumAuditDatabase) -> No
 @handles(DumpAuditDatabase)
 async def dump(auditd: Auditd, call: Call, request: DumpAuditDatabase) -> str:
     """The data directory is the one place that both services are sure to see."""
+    await auditd.copier.catch_up()
     async with _dumping:
         with files.explained("copy auditd's database"):
             file = await upkeep.dump(auditd.database, metadata, auditd.data_dir.private)
