@@ -60,7 +60,7 @@ class Client:
         header = self._header(request, request_id)
         if request.declaration.target:
             header["key"] = idempotency_key or header["id"]
-            header["reason_code"] = "operator_" + request.declaration.name.rpartition(".")[2]
+            header["reason_code"] = request.declaration.reason_code
         if reason:
             header["reason"] = reason
         return self._send_until_answered(header, request, self.patience)

@@ -12,6 +12,7 @@ class Code(StrEnum):
     NOT_FOUND = "not_found"
     STALE_STATE = "stale_state"
     IDEMPOTENCY_CONFLICT = "idempotency_conflict"
+    FENCING_REJECTED = "fencing_rejected"
     RESOURCE_EXHAUSTED = "resource_exhausted"
     SIDE_EFFECT_UNAVAILABLE = "side_effect_unavailable"
     INTERNAL_ERROR = "internal_error"

@@ -35,6 +35,7 @@ class Declaration(NamedTuple):
     # name holds the target's id.
     target: str | None
     for_runs: bool  # Whether a step may call it with its run's token.
+    reason_code: str  # What our own clients give as the reason for a mutation.
 
     def check_access(self, caller: Caller) -> None:
         if caller.project is not None and not self.for_runs:
@@ -75,9 +76,11 @@ class Operation(Generic[Reply]):
         service: str = "scheduler",
         target: str | None = None,
         for_runs: bool = False,
+        reason_code: str | None = None,
     ) -> None:
         dataclass(cls, kw_only=True, eq=False, repr=False)
-        cls.declaration = Declaration(name, service, access, target, for_runs)
+        reason_code = reason_code or "operator_" + name.rpartition(".")[2]
+        cls.declaration = Declaration(name, service, access, target, for_runs, reason_code)
         DECLARED[name] = cls
 
     def __repr__(self) -> str:

@@ -152,6 +152,8 @@ class Findings:
     invalid: str | None = None  # Why the output cannot be accepted.
     stop_reason: str | None = None  # Set if, as a guard, it ends the loop.
     metrics: dict[str, float] = field(default_factory=dict)
+    # For a handoff: `changed_files`, `constraints`, `decisions` and `open_questions`, if any.
+    notes: dict[str, list[str]] = field(default_factory=dict)
     report: str | None = None  # The result object as JSON.
     changed_files: bool | None = None  # None if that was not asked, or git cannot tell.
 

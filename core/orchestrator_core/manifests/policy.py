@@ -1,10 +1,19 @@
 """RuntimePolicy and ExecutionProfile: how a step's process is started."""
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import Annotated, Any, ClassVar, Literal
 
 from orchestrator_core.manifests.model import Model, Positive, Text, matching
 from orchestrator_core.manifests.report import Report
+
+# These are read from `_system` alone.
+SYSTEM_FLAGS = ("session_read_enabled", "session_control_enabled", "session_reclaim_enabled")
+# Written in `_system`, these hold for every project.
+BINDING: list[tuple[str, object]] = [
+    ("action_audit_mode", "enforced"),
+    ("elevated_resume_enabled", False),
+]
 
 Host = Annotated[
     str,
@@ -47,15 +56,36 @@ class RuntimePolicy(Model):
     runner: RunnerPolicy = RunnerPolicy()
     resume: ResumePolicy = ResumePolicy()
     observability: dict[str, Any] = {}
+    action_audit_mode: Literal["compatibility", "enforced"] = "compatibility"
+    attention_inbox_enabled: bool = True
+    handoff_enabled: bool = True
+    mutating_resume_enabled: bool = True
+    elevated_resume_enabled: bool = False
+    session_read_enabled: bool = True
+    session_control_enabled: bool = False
+    session_reclaim_enabled: bool = True
 
 
-def combine(policies: Iterable[RuntimePolicy]) -> RuntimePolicy:
-    """Resolve each field alone. A later policy wins."""
-    blocks: dict[str, dict[str, Any]] = {}
-    for policy in policies:
-        for block, fields in policy.stored().items():
-            blocks.setdefault(block, {}).update(fields)
-    return RuntimePolicy.model_validate(blocks)
+def combine(system: Iterable[RuntimePolicy], own: Iterable[RuntimePolicy]) -> RuntimePolicy:
+    """Resolve each field alone. A later policy wins, and a project's own wins where it may."""
+    inherited, written = _written(system), _written(own)
+    for name in list(written):
+        if name in SYSTEM_FLAGS or (name, inherited.get(name)) in BINDING:
+            del written[name]
+    return RuntimePolicy.model_validate(_overlay(inherited, written))
+
+
+def _written(policies: Iterable[RuntimePolicy]) -> dict[str, Any]:
+    return reduce(_overlay, (each.stored() for each in policies), dict[str, Any]())
+
+
+def _overlay(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    both = {
+        name: _overlay(under[name], value)
+        for name, value in over.items()
+        if isinstance(value, dict) and isinstance(under.get(name), dict)
+    }
+    return under | over | both
 
 
 class ExecutionProfile(Model):

@@ -126,6 +126,7 @@ class Step(Model):
     chain_steps: list["Step"] = []
     template: Name | None = None
     execution_profile: Name | None = None
+    tty: bool = False
     is_guard: bool | None = None
     max_parallel: Positive | None = None
     stagger_delay_ms: Count | None = None

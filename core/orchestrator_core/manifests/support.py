@@ -25,11 +25,8 @@ UNSUPPORTED: dict[str, dict[str, tuple[Any, ...]]] = {
         **dict.fromkeys(("model", "maxTurns", "budgetCapUsd", "allowedTools"), ()),
     },
     "Safety": {"budget": ()},
-    "Step": dict.fromkeys(("tty", "approval", "worker_selector"), ()),
-    "RuntimePolicy": {
-        "action_audit_mode": ("compatibility",),
-        **dict.fromkeys(("daily_budget", "notifications"), ()),
-    },
+    "Step": dict.fromkeys(("approval", "worker_selector"), ()),
+    "RuntimePolicy": dict.fromkeys(("daily_budget", "notifications"), ()),
 }
 
 # These change nothing that a step does, so they are dropped with a warning.
@@ -39,11 +36,7 @@ NO_EFFECT: dict[str, tuple[str, ...]] = {
     "Loop": ("agent_template",),
     "LoopLimits": ("agent_template",),
     "Safety": ("inflight_wait_timeout_secs", "inflight_heartbeat_grace_secs"),
-    "RuntimePolicy": (
-        *("attention_inbox_enabled", "handoff_enabled", "mutating_resume_enabled"),
-        *("elevated_resume_enabled", "source_ingest_enabled", "session_read_enabled"),
-        *("session_control_enabled", "session_reclaim_enabled"),
-    ),
+    "RuntimePolicy": ("source_ingest_enabled",),
 }
 
 

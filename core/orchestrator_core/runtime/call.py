@@ -17,6 +17,9 @@ class Subject:
     action: str
     target_type: str
     target_id: str | None
+    expected_version: int | str | None = None
+    fencing_token: int | None = None
+    result: tuple[str, str] | None = None  # The type and id of what it made, if not its target.
 
 
 class Call:
@@ -36,7 +39,14 @@ class Call:
             action=declaration.name,
             target_type=declaration.target or "",
             target_id=getattr(request, declaration.target or "", None),
+            expected_version=getattr(request, "expected_version", None),
+            fencing_token=getattr(request, "fencing_token", None),
         )
+
+    @property
+    def cause(self) -> dict[str, str]:
+        """What the events that this request causes say of it."""
+        return {"request_id": self.request_id, "actor": self.caller.actor}
 
     def require(self, access: Access, action: str) -> None:
         """Ask for more than the declaration does, because of what this request holds."""

@@ -242,7 +242,9 @@ def _describe(call: Call, error: OrchestratorError | None) -> AuditRecord:
     code = _GENERAL_CODES.get(error.code, error.code) if error else None
     status: AuditStatus = "succeeded" if not code else "denied" if code in _DENIALS else "failed"
     target_id = subject.target_id and _label(subject.target_id)
-    has_result = bool(target_id) and not error
+    result = subject.result or (target_id and (subject.target_type, target_id))
+    result_type, result_id = result if result and not error else (None, None)
+    version = subject.expected_version
     return AuditRecord(
         request_id=call.request_id,
         schema_version=1,
@@ -256,13 +258,13 @@ def _describe(call: Call, error: OrchestratorError | None) -> AuditRecord:
         reason_code=call.header.get("reason_code", "legacy_client"),
         operator_reason=call.header.get("reason"),
         idempotency_key=_key(call),
-        expected_version=None,
-        fencing_token=None,
+        expected_version=None if version is None else _label(str(version)),
+        fencing_token=subject.fencing_token,
         request_hash=call.request_hash,
         status=status,
         error_code=code,
-        result_type=subject.target_type if has_result else None,
-        result_id=target_id if has_result else None,
+        result_type=result_type,
+        result_id=result_id,
         created_at=now,
         updated_at=now,
         completed_at=now,

@@ -22,9 +22,9 @@ from orchestrator_scheduler.command_runner import CommandRunner
 from orchestrator_scheduler.resources.catalog import Catalog
 from orchestrator_scheduler.secrets.keyring import Keyring
 from orchestrator_scheduler.secrets.vault import Vault
+from orchestrator_scheduler.subjects import LOCATORS
 from orchestrator_scheduler.tasks.board import Board
 from orchestrator_scheduler.tasks.log_files import LogFiles
-from orchestrator_scheduler.tasks.lookup import find_task
 from orchestrator_scheduler.workers.dispatch import Dispatcher
 from orchestrator_scheduler.workers.fleet import Fleet
 
@@ -80,7 +80,7 @@ class Scheduler:
             self.writer.wake()
 
     async def _locate(self, call: Call) -> None:
-        if prefix := getattr(call.request, "task", None):
+        field = call.request.declaration.target or ""
+        if (locator := LOCATORS.get(field)) and (given := getattr(call.request, field, None)):
             with suppress(OrchestratorError):
-                row = await self.look(lambda batch: find_task(batch.connection, call, prefix))
-                call.subject.project, call.subject.target_id = row.project, row.id
+                await self.look(lambda batch: locator(batch.connection, call, given))

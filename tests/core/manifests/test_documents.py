@@ -35,7 +35,12 @@ def problems(*args, **options):
             "missing_field",
             "spec.loop.max_cycles",
         ),
-        ("Workflow", "{steps: [{id: a, tty: true}]}", "unsupported_feature", "spec.steps[0].tty"),
+        (
+            "Workflow",
+            "{steps: [{id: a, worker_selector: {a: b}}]}",
+            "unsupported_feature",
+            "spec.steps[0].worker_selector",
+        ),
         ("Workflow", "{steps: [{id: a, enabled: yes}]}", "invalid_value", "spec.steps[0].enabled"),
         ("Workflow", "{steps: [{id: a, prehok: {}}]}", "unknown_field", "spec.steps[0].prehok"),
         (

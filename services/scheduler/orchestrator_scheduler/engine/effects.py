@@ -13,7 +13,7 @@ class Event(NamedTuple):
     type: str
     item_id: str | None
     payload: dict[str, Any]
-    routine: bool  # About one item of many, with nothing wrong.
+    routine: bool = False  # About one item of many, with nothing wrong.
 
 
 @dataclass

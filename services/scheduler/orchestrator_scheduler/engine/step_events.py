@@ -57,6 +57,7 @@ def finished(turn: Turn, lane: Lane, step: Step, result: Result, **details: Any)
         execution_profile=profile,
         execution_mode="sandbox" if is_sandboxed else "host",
         sandbox_denied=False,
+        **findings.notes,
         **details,
     )
 

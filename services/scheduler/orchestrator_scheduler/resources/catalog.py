@@ -10,10 +10,11 @@ from sqlalchemy import Connection, select
 from orchestrator_bus.envelope import pack, unpack
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.resources import Document
+from orchestrator_core import flags
 from orchestrator_core.manifests.custom import CustomResource, CustomResourceDefinition
 from orchestrator_core.manifests.kinds import API_VERSION, KINDS, Kind, Project, all_kinds
 from orchestrator_core.manifests.model import Model
-from orchestrator_core.manifests.policy import RuntimePolicy, combine
+from orchestrator_core.manifests.policy import BINDING, SYSTEM_FLAGS, RuntimePolicy, combine
 from orchestrator_core.manifests.stores import SecretStore
 from orchestrator_core.projects import SYSTEM_PROJECT
 from orchestrator_core.storage.database import Database
@@ -145,20 +146,22 @@ class Catalog:
         except OrchestratorError:
             return False  # Applying it again is how a store that lost its key is restored.
 
-    def policies(self, project: str) -> list[Resource]:
-        """The weakest first: `_system`'s, then the project's in the order they were applied."""
-        shelves = (self.shelf(owner, RuntimePolicy) for owner in (SYSTEM_PROJECT, project))
-        return [
-            policy
-            for shelf in shelves
-            for policy in sorted(shelf.values(), key=lambda each: each.updated_at)
-        ]
+    def policies(self, project: str) -> list[RuntimePolicy]:
+        """A project's own, in the order they were applied."""
+        stored = sorted(self.shelf(project, RuntimePolicy).values(), key=lambda e: e.updated_at)
+        return [cast(RuntimePolicy, each.spec) for each in stored]
 
     def policy(self, project: str) -> RuntimePolicy:
         if project not in self._policies:
-            specs = (cast(RuntimePolicy, each.spec) for each in self.policies(project))
-            self._policies[project] = combine(specs)
+            own = [] if project == SYSTEM_PROJECT else self.policies(project)
+            self._policies[project] = combine(self.policies(SYSTEM_PROJECT), own)
         return self._policies[project]
+
+    def require_flag(self, project: str, flag: str, refused: str) -> None:
+        if not getattr(self.policy(project), flag):
+            is_bound = (flag, self.policy(SYSTEM_PROJECT).stored().get(flag)) in BINDING
+            owner = SYSTEM_PROJECT if is_bound or flag in SYSTEM_FLAGS else project
+            raise flags.denial(refused, flag, owner)
 
     def change(self, batch: Batch, put: list[Resource], remove: list[Resource]) -> None:
         """A SecretStore in `put` has its values. They go to the vault, and nowhere else."""

@@ -1,7 +1,5 @@
 """Checks of a manifest's documents against each other and against what is stored."""
 
-from typing import cast
-
 from orchestrator_bus.errors import Diagnostic
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.documents import Document
@@ -10,6 +8,7 @@ from orchestrator_core.manifests.policy import RuntimePolicy, combine
 from orchestrator_core.manifests.report import Report
 from orchestrator_core.manifests.stores import EnvStore, SecretStore
 from orchestrator_core.manifests.workflow import Workflow
+from orchestrator_core.projects import SYSTEM_PROJECT
 from orchestrator_scheduler.resources.catalog import Catalog, Resource
 from orchestrator_scheduler.resources.view import ProjectView
 from orchestrator_scheduler.resources.workflow_references import check_conditions, check_workflow
@@ -78,12 +77,11 @@ def _check_policies(view: ProjectView) -> None:
     new = [each for each in view.documents if isinstance(each.spec, RuntimePolicy)]
     if not new:
         return
-    stored = view.catalog.policies(view.project)
-    inherited = [each.spec for each in stored if each.project != view.project]
+    inherited = [] if view.project == SYSTEM_PROJECT else view.catalog.policies(SYSTEM_PROJECT)
     own = view.specs(RuntimePolicy)
     applied_last = {each.name for each in new}
     ordered = [own[name] for name in sorted(own, key=lambda name: name in applied_last)]
-    runner = combine([*cast(list[RuntimePolicy], inherited), *ordered]).runner
+    runner = combine(inherited, ordered).runner
     if violation := runner.violation():
         field, allowed = violation
         new[-1].report.error(

@@ -19,11 +19,11 @@ from orchestrator_core.storage.database import Database, Record
 from orchestrator_core.storage.writer import Batch, Writer
 from orchestrator_scheduler import engine, tables
 from orchestrator_scheduler.engine import inputs
-from orchestrator_scheduler.engine.effects import Errand
+from orchestrator_scheduler.engine.effects import Errand, Event
 from orchestrator_scheduler.engine.state import Run, Task
 from orchestrator_scheduler.resources.catalog import Catalog
 from orchestrator_scheduler.tasks import records
-from orchestrator_scheduler.tasks.ledger import Ledger
+from orchestrator_scheduler.tasks.ledger import Cause, Ledger
 from orchestrator_scheduler.workers.dispatch import Dispatcher
 
 log = structlog.get_logger()
@@ -91,7 +91,7 @@ class Board:
         self._ledger.remove_task(batch, task_id)
         batch.after_commit(partial(self._announce, task_id, at_rest=True))
 
-    def advance(self, task: Task, given: inputs.Input, request_id: str | None = None) -> None:
+    def advance(self, task: Task, given: inputs.Input, cause: Cause = None) -> None:
         now = time.time()
         self._touched.setdefault(task, task.status)
         try:
@@ -107,7 +107,7 @@ class Board:
                 or effects.items
                 or effects.runs
             ):
-                self._ledger.note(task, effects, now, request_id)
+                self._ledger.note(task, effects, now, cause)
             self._dispatcher.note(task, effects)
         except OrchestratorError:
             raise
@@ -117,6 +117,16 @@ class Board:
         if effects.wake_at is not None:
             self._wake(task.id, effects.wake_at)
         self._asked += [(task, *each) for each in effects.errands]
+
+    def note_event(
+        self, batch: Batch, project: str, task_id: str, event: Event, cause: Cause = None
+    ) -> None:
+        """Add to the history of a stored task, which need not be loaded for that."""
+        masked = event._replace(
+            payload=hide_in(event.payload, self._catalog.secret_values(project))
+        )
+        self._ledger.note_events(task_id, [masked], time.time(), cause)
+        batch.after_commit(partial(self._notices.post, task_id))
 
     def note_log(self, task: Task, run: Run, chunks: list[Chunk], *, inline: bool) -> None:
         self._touched.setdefault(task, task.status)

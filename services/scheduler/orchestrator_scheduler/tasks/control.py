@@ -94,7 +94,7 @@ async def recover(scheduler: Scheduler, call: Call, request: RecoverTask) -> Rec
         ]
         # A run that is known to be dead has ended already, and its task waits for this word.
         count = len({run.item_id for run in gone}) or int(task.position.loss is not None)
-        scheduler.board.advance(task, inputs.Recover([run.id for run in gone]), call.request_id)
+        scheduler.board.advance(task, inputs.Recover([run.id for run in gone]), call.cause)
         return Recovered(
             task_id=task.id,
             status=task.status,
@@ -138,7 +138,7 @@ async def _steer(
     def change(batch: Batch) -> TaskChange:
         task = scheduler.board.open(batch.connection, find_task(batch.connection, call, prefix))
         call.subject.project, call.subject.target_id = task.project, task.id
-        scheduler.board.advance(task, given, call.request_id)
+        scheduler.board.advance(task, given, call.cause)
         return describe_change(call, task, verb)
 
     return await scheduler.commit(call, change)

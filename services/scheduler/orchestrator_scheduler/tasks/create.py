@@ -16,6 +16,7 @@ from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.tasks import planning
 from orchestrator_scheduler.tasks.control import describe_change
 from orchestrator_scheduler.tasks.finding import find_items
+from orchestrator_scheduler.tasks.ledger import Cause
 from orchestrator_scheduler.tasks.lookup import own_project
 from orchestrator_scheduler.workers.fleet import NoWorker
 
@@ -32,7 +33,7 @@ async def create(scheduler: Scheduler, call: Call, request: CreateTask) -> TaskC
         paths = await find_items(scheduler.fleet, draft.plan)
 
     def change(batch: Batch) -> TaskChange:
-        task = store(scheduler, batch, draft, paths, request.start, request_id=call.request_id)
+        task = store(scheduler, batch, draft, paths, request.start, cause=call.cause)
         call.subject.target_id = task.id
         return describe_change(call, task, "enqueued" if request.start else "created")
 
@@ -46,7 +47,7 @@ def store(
     paths: list[str] | None,
     start: bool,
     origin: tuple[str, str] | None = None,
-    request_id: str | None = None,
+    cause: Cause = None,
 ) -> Task:
     """`origin` is the task that spawned this one, and the type of the action that did."""
     scheduler.catalog.require_project(draft.project)
@@ -58,5 +59,5 @@ def store(
         )
     task = draft.to_task()
     scheduler.board.add(batch, task, draft.name, origin)
-    scheduler.board.advance(task, Create(start, paths), request_id)
+    scheduler.board.advance(task, Create(start, paths), cause)
     return task

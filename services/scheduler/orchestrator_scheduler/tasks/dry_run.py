@@ -78,7 +78,7 @@ class _Walk:
     ) -> None:
         self._fleet, self._task, self._stubs = scheduler.fleet, task, stubs
         own = [each.spec for each in view.documents if isinstance(each.spec, RuntimePolicy)]
-        self._runner = combine([scheduler.catalog.policy(task.project), *own]).runner
+        self._runner = combine([scheduler.catalog.policy(task.project)], own).runner
         roster = scheduler.dispatcher.roster
         self._agents = {
             name: Candidate(name, agent, roster.record(task.project, name))

@@ -10,9 +10,11 @@ from orchestrator_bus.operations.workers import Chunk
 from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler import counters, tables
-from orchestrator_scheduler.engine.effects import Effects
+from orchestrator_scheduler.engine.effects import Effects, Event
 from orchestrator_scheduler.engine.state import Item, Run, Task, Value
 from orchestrator_scheduler.tasks import records
+
+Cause = dict[str, str] | None  # `Call.cause`, if a request led to it.
 
 _IDS_RESERVED_AT_ONCE = 10_000
 _LISTED_GOAL = 4000  # Characters. A page of tasks has to fit in a message.
@@ -68,7 +70,7 @@ class Ledger:
         batch.write(_INSERT_TASK, [fixed | records.task_row(task, now)])
         batch.write(_INSERT_PLAN, [records.plan_row(task)])
 
-    def note(self, task: Task, effects: Effects, now: float, request_id: str | None) -> None:
+    def note(self, task: Task, effects: Effects, now: float, cause: Cause) -> None:
         self._tasks.add(task)
         for item in effects.items:
             self._items[item] = task
@@ -81,18 +83,19 @@ class Ledger:
                 self._forgotten.add(key)
             else:
                 self._values.setdefault(key, {})[name] = value
-        for kind, item_id, payload, routine in effects.events:
+        self.note_events(task.id, effects.events, now, cause)
+
+    def note_events(self, task_id: str, events: list[Event], now: float, cause: Cause) -> None:
+        for kind, item_id, payload, routine in events:
             self._last_id += 1
             self._events.append(
                 {
-                    "task_id": task.id,
+                    "task_id": task_id,
                     "id": self._last_id,
                     "item_id": item_id,
                     "type": kind,
                     "routine": routine,
-                    "payload": pack(
-                        payload | {"request_id": request_id} if request_id else payload
-                    ),
+                    "payload": pack(payload | cause if cause else payload),
                     "created_at": now,
                 }
             )

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Select, bindparam, select
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.storage.database import Record
+from orchestrator_scheduler.subjects import locates
 from orchestrator_scheduler.tables import items, tasks
 
 _TASKS, _ITEMS = (
@@ -22,6 +23,12 @@ def find_task(connection: Connection, call: Call, prefix: str) -> Record:
         remedy = "List them with: orchestrator task list"
         raise OrchestratorError(Code.NOT_FOUND, f"task not found: {prefix:.60}", remedy)
     return row
+
+
+@locates("task")
+def locate(connection: Connection, call: Call, prefix: str) -> None:
+    row = find_task(connection, call, prefix)
+    call.subject.project, call.subject.target_id = row.project, row.id
 
 
 def find_item(connection: Connection, prefix: str) -> Record:

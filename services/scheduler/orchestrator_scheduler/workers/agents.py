@@ -61,7 +61,7 @@ async def drain(scheduler: Scheduler, call: Call, request: DrainAgent) -> Messag
         for task in list(scheduler.board.tasks.values()) if request.force else ():
             for run in list(task.runs.values()):
                 if (task.project, run.agent) == (call.subject.project, request.agent):
-                    scheduler.board.advance(task, Evict(run.id), call.request_id)
+                    scheduler.board.advance(task, Evict(run.id), call.cause)
         return Message(message=f"Agent draining: {request.agent}", request_id=call.request_id)
 
     return await scheduler.commit(call, change)

@@ -21,6 +21,47 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("project", "name"),
     )
     op.create_table(
+        "attention_changes",
+        sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("item_id", ID, nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("change", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "attention_changes_by_item", "attention_changes", ["item_id", "id"], unique=False
+    )
+    op.create_index(
+        "attention_changes_by_time", "attention_changes", ["project", "created_at"], unique=False
+    )
+    op.create_table(
+        "attention_items",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("task_id", ID, nullable=True),
+        sa.Column("task_item_id", ID, nullable=True),
+        sa.Column("step_id", sa.Text(), nullable=True),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("severity", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("assignee", sa.Text(), nullable=True),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("last_occurred_at", sa.Double(), nullable=False),
+        sa.Column("snoozed_until", sa.Double(), nullable=True),
+        sa.Column("resolved_at", sa.Double(), nullable=True),
+        sa.Column("details", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("attention_by_task", "attention_items", ["task_id", "state"], unique=False)
+    op.create_index(
+        "attention_in_order",
+        "attention_items",
+        ["state", "severity", "last_occurred_at"],
+        unique=False,
+    )
+    op.create_table(
         "counters",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("value", sa.BigInteger(), nullable=False),

@@ -1,0 +1,1 @@
+"""The Attention queue: what needs a person, and what people do about it."""
