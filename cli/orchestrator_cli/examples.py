@@ -7,7 +7,8 @@ LEGEND = """\
 In the examples, manifest.yaml declares a workspace, the workflow `hello` with the step `greet`,
 the template `review`, the agent `coder` and the SecretStore `keys`. $TASK is the id of a completed
 task, and $NEW_TASK, $RUNNING_TASK, $FAILED_TASK and $FAILED_ITEM are what they say. $KEY is the
-active key's id. Every command also takes `-v` and `--help`."""
+active key's id. $ATTENTION is the Attention item of a failed step, and $APPROVAL of an approval.
+Every command also takes `-v` and `--help`."""
 
 EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
     "resource": {
@@ -122,6 +123,41 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
         "db migrations list": {"orchestrator db migrations list": "See which are applied"},
         "db status": {"orchestrator db status -o table": "See versions and sizes"},
         "db vacuum": {"orchestrator db vacuum": "Reclaim space after a clean-up"},
+    },
+    "attention": {
+        "attention action": {
+            "orchestrator attention action $ATTENTION resume_task --expected-version 1": (
+                "Run a failed task again"
+            ),
+            "orchestrator attention action $APPROVAL approve_decision --expected-version 1"
+            " --answer 'ship it'": "Let a waiting step go on",
+        },
+        "attention ask": {
+            "echo 'colour=$(orchestrator attention ask \"Red or blue?\")' > step.sh": (
+                "Write a step that asks, and waits for the answer"
+            ),
+        },
+        "attention claim": {
+            "orchestrator attention claim $ATTENTION --expected-version 1": "Say that it is yours"
+        },
+        "attention follow": {
+            "timeout 2 orchestrator attention follow --after 0 || true": "Print its changes"
+        },
+        "attention get": {"orchestrator attention get $ATTENTION": "See what it asks for"},
+        "attention list": {
+            "orchestrator attention list": "See what needs a person",
+            "orchestrator attention list --assignee me": "See what you have claimed",
+            "orchestrator attention list --state resolved -o json": "Review past decisions",
+        },
+        "attention resolve": {
+            "orchestrator attention resolve $ATTENTION --expected-version 1 --reason reviewed": (
+                "Close it"
+            ),
+        },
+        "attention snooze": {
+            "orchestrator attention snooze $ATTENTION --expected-version 1"
+            " --until 2099-07-13T09:00:00Z": "Put it off",
+        },
     },
     "system": {
         "completion": {

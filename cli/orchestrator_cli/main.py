@@ -17,6 +17,7 @@ INTERRUPTED = 130
 COMMANDS = {
     "agent": "agent",
     "apply": "manifests",
+    "attention": "attention",
     "audit": "audit",
     "check": "check",
     "completion": "completion",

@@ -124,6 +124,11 @@ def _describe(event: EventInfo) -> str | None:
     name = label(about["step"], about["item"])
     if kind == "worker_lost":
         return f"[{name}] lost worker {about['worker']}"
+    if kind == "approval_requested":
+        command = f"orchestrator attention get {about['attention_id']}"
+        return f"[{name}] {output.plain(about['question']):.200}\n[{name}] to decide: {command}"
+    if kind == "approval_decided":
+        return f"[{name}] {about['decision']} by {about['actor']}"
     if kind == "step_finished" and "error" in about:
         again = f" (again in {about['retry_in_secs']:.1f}s)" if "retry_in_secs" in about else ""
         return f"[{name}] failed{' (tolerated)' * ('tolerated' in about)}{again}: {about['error']}"

@@ -22,6 +22,11 @@ def task_of(project, command, **fields):
     return project.create(workflow="other", **fields)
 
 
+def approval_of(project):
+    project.apply(resource("Workflow", "other", steps=[{"id": "a", "builtin": "approval"}]))
+    return project.create(workflow="other")
+
+
 # What an example may name as $VARIABLE. Each is made anew for each line.
 VARIABLES = {
     "TASK": lambda project: project.wait(task_of(project, "echo done"))["task"]["id"],
@@ -29,6 +34,8 @@ VARIABLES = {
     "RUNNING_TASK": lambda project: task_of(project, "sleep 600"),
     "FAILED_TASK": lambda project: project.wait(task_of(project, "false"))["task"]["id"],
     "FAILED_ITEM": lambda project: project.wait(task_of(project, "false"))["items"][0]["id"],
+    "ATTENTION": lambda project: project.next_item(task_of(project, "false"))["id"],
+    "APPROVAL": lambda project: project.next_item(approval_of(project))["id"],
     "KEY": lambda project: project.install.json("secret", "key", "status")["active_key"]["key_id"],
     "REQUEST": lambda project: project.call(Initialize())["request_id"],
 }

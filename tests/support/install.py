@@ -13,6 +13,7 @@ import psutil
 
 from orchestrator_bus import Client, OrchestratorError, locks
 from orchestrator_bus.data_dir import DataDir
+from orchestrator_bus.operations.attention import ExecuteAction, ListAttention
 from orchestrator_bus.operations.broker import ListServices
 from orchestrator_bus.operations.resources import ApplyManifest
 from orchestrator_bus.operations.tasks import CreateTask, FollowTask, GetTask
@@ -195,6 +196,17 @@ class Project:
             **(spec or {}),
         )
         return self.wait(self.create(**fields))
+
+    def attention(self, **filters):
+        return self.call(ListAttention(project=self.name, **filters))["items"]
+
+    def next_item(self, task=None, **filters):
+        """The first Attention item that is open, once there is one."""
+        return wait_for(lambda: self.attention(task=task, **filters))[0]
+
+    def act(self, item, action, **given):
+        seen = {"attention_item": item["id"], "expected_version": item["version"]}
+        return self.call(ExecuteAction(**seen, action=action, input=given))
 
     def write(self, name, text):
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,6 @@
 """Workflows that use a random handful of the engine's features."""
 
-from support.simulation import agent, step
+from support.simulation import agent, approval, step
 
 PICK = {"strategy": "max", "metric_key": "size", "top_k": 2}
 ACTIONS = (
@@ -54,6 +54,9 @@ def _step(rng, ids, depth=0):
         "then": [rng.choice(ACTIONS)] if rng.random() < 0.15 else [],
         "behavior": {"captures": [{"var": "v", "source": "stdout"}]},
     }
+    if rng.random() < 0.1:
+        kept = {name: fields[name] for name in ("scope", "repeatable")}
+        return approval(next(ids), timeout_secs=rng.choice([None, 60]), **kept)
     if depth < 2 and rng.random() < 0.15:
         fields |= {"type": "work", "chain_steps": [_step(rng, ids, depth + 1) for _ in range(2)]}
     on_failure = rng.choice([None, None, None, "continue", "early_return:unresolved"])

@@ -9,6 +9,7 @@ from orchestrator_core.manifests.policy import RunnerPolicy
 from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.manifests.workspace import Workspace
 from orchestrator_scheduler.engine import advance, inputs
+from orchestrator_scheduler.engine.concerns import DECISIONS, Relief
 from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.engine.selection import Candidate
 from orchestrator_scheduler.engine.state import Task
@@ -32,6 +33,11 @@ def step(id, on_failure=None, when=None, safe=False, then=(), **fields):
         behavior["side_effect_class"] = "none"
     prehook = {"when": when} if when else None
     return {"id": id, "command": "true", "behavior": behavior, "prehook": prehook, **fields}
+
+
+def approval(id="gate", question="Go on?", timeout_secs=None, **fields):
+    asked = {"question": question, "timeout_secs": timeout_secs}
+    return step(id, command=None, builtin="approval", approval=asked, **fields)
 
 
 def capturing(id, var, source="stdout", **fields):
@@ -115,6 +121,7 @@ class Simulation:
         self.agents = [agent()] if agents is None else agents
         self.slots, self.world, self.now = slots, world or World(), 0.0
         self.events, self.started, self.killed, self.unanswered = [], [], [], []
+        self.raised, self.unresolved = [], {}  # Concerns; the second by their item's id.
         self.assignments, self.by_run = {}, {}
         self.wake_at = None
         self.feed(inputs.Create(start=True, paths=list(paths)))
@@ -150,9 +157,34 @@ class Simulation:
         self.events += effects.events
         self.unanswered += effects.errands
         self.killed += [name(run) for run in effects.kill]
+        for said in effects.concerns:
+            self.hear(said)
         for assignment in effects.start:
             self.started.append(name(self.task.runs[assignment.run]))
             self.assignments[self.started[-1]] = self.by_run[assignment.run] = assignment
+
+    def hear(self, said):
+        if isinstance(said, Relief):
+            for key, each in list(self.unresolved.items()):
+                if said.covers(key, each.kind, each.step_id, each.item_id):
+                    del self.unresolved[key]
+        elif not any(each.kind in said.yields_to for each in self.unresolved.values()):
+            self.raised.append(said)
+            self.unresolved[said.attention_id(self.task.project, self.task.id)] = said
+
+    @property
+    def concerns(self):
+        return [(each.kind, each.step_id) for each in self.unresolved.values()]
+
+    @property
+    def awaited(self):
+        return [key for key, each in self.unresolved.items() if each.kind in DECISIONS]
+
+    def decide(self, approved=True, answer="", which=0):
+        key = self.awaited[which]
+        del self.unresolved[key]
+        self.feed(inputs.Decide(key, {"approved": approved, "answer": answer, "actor": "uid:1"}))
+        return self
 
     @property
     def running(self):

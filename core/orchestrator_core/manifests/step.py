@@ -113,6 +113,13 @@ class Retry(Model):
     backoff: Annotated[float, Field(ge=1, le=100)] = 2
 
 
+class Approval(Model):
+    closed: ClassVar[bool] = True
+
+    question: Text = "May task {task_id} go on past step {phase}?"
+    timeout_secs: Positive | None = None
+
+
 class Step(Model):
     id: Name
     type: Text | None = None
@@ -138,6 +145,7 @@ class Step(Model):
     prehook: Prehook | None = None
     behavior: Behavior = Behavior()
     item_select_config: ItemSelect | None = None
+    approval: Approval = Approval()
 
     @property
     def capability(self) -> str:
@@ -148,6 +156,8 @@ class Step(Model):
         """`chain`, the name of a builtin, `command` or `agent`."""
         if self.chain_steps:
             return "chain"
+        if self.builtin == "approval":  # Only by this word, since `approval` is a common id.
+            return "approval"
         if self.required_capability is None and self.capability in BUILTINS:
             return self.capability
         return "command" if self.command else "agent"
@@ -156,6 +166,8 @@ class Step(Model):
     def role(self) -> Role | None:
         if self.mode == "self_test":
             return "self_test"
+        if self.mode == "approval":
+            return None
         return _ROLES.get(self.capability) or _ROLES.get(self.id)
 
     @property
@@ -180,6 +192,8 @@ class Step(Model):
 
     @property
     def returns_early(self) -> bool:
+        if self.mode == "approval":
+            return not self.tolerates_failure
         return bool(self.behavior.on_failure and self.behavior.on_failure.action == "early_return")
 
     def has_action(self, *types: str) -> bool:
@@ -189,11 +203,12 @@ class Step(Model):
         if self.builtin and self.required_capability:
             message = "cannot stand beside `required_capability`"
             report.error("step_semantic_conflict", "builtin", message, "Keep only one.")
-        elif self.builtin and self.builtin not in BUILTINS:
-            remedy = f"Use one of: {', '.join(BUILTINS)}."
+        elif self.builtin not in (None, "approval", *BUILTINS):
+            remedy = f"Use one of: approval, {', '.join(BUILTINS)}."
             report.error("builtin_unknown", "builtin", f"{self.builtin!r:.60} is not known", remedy)
         elif self.mode == "item_select":
             self.require(report, "item_select_config", "for item_select")
+        self._check_approval(report)
         if self.guards and any(each.has_action("generate_items") for _, each in walk([self])):
             message = "generates items after the cycle's have been finalized"
             report.error("invalid_value", (), message, "Move that to a step that is no guard.")
@@ -206,6 +221,20 @@ class Step(Model):
                 message = "compares items, so it cannot run once for each"
                 report.error("invalid_value", at, message, "Move it to a task-scoped step.")
 
+    def _check_approval(self, report: Report) -> None:
+        """Whatever is ignored here would leave a gate open, or a person waiting."""
+        written = self.model_fields_set
+        if self.builtin == "approval":
+            for field in sorted(written & {"command", "chain_steps", "retry", "is_guard"}):
+                remedy = "Remove it, or move it to a step of its own."
+                report.error("step_semantic_conflict", field, "is not for an approval", remedy)
+            if "timeout_secs" in written:
+                remedy = "Move it to `approval.timeout_secs`."
+                report.error("invalid_value", "timeout_secs", "is for a process", remedy)
+        elif "approval" in written and not report.is_faulty("builtin"):
+            message, remedy = "asks nobody by itself", "Give it a step with `builtin: approval`."
+            report.error("step_semantic_conflict", "approval", message, remedy)
+
     @classmethod
     def _known_fields(cls, data: Map, report: Report) -> dict[str, Any]:
         _refuse_removed(data, report)
@@ -213,7 +242,9 @@ class Step(Model):
 
     @classmethod
     def unknown_key(cls, report: Report, key: str) -> None:
-        safeguard = difflib.get_close_matches(key, ("prehook", "execution_profile"), cutoff=0.7)
+        safeguard = difflib.get_close_matches(
+            key, ("prehook", "execution_profile", "approval"), cutoff=0.7
+        )
         nested = "captures" if key == "capture" else key
         if safeguard:
             remedy = f"Did you mean `{safeguard[0]}`?"

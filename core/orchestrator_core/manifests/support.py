@@ -25,7 +25,7 @@ UNSUPPORTED: dict[str, dict[str, tuple[Any, ...]]] = {
         **dict.fromkeys(("model", "maxTurns", "budgetCapUsd", "allowedTools"), ()),
     },
     "Safety": {"budget": ()},
-    "Step": dict.fromkeys(("approval", "worker_selector"), ()),
+    "Step": {"worker_selector": ()},
     "RuntimePolicy": dict.fromkeys(("daily_budget", "notifications"), ()),
 }
 

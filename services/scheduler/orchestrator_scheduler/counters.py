@@ -6,7 +6,13 @@ from sqlalchemy import Connection, select
 
 from orchestrator_scheduler.tables import counters
 
-Name = Literal["configuration_version", "maintenance", "reserved_ids"]
+Name = Literal[
+    "attention_changes",
+    "attention_changes_pruned",
+    "configuration_version",
+    "maintenance",
+    "reserved_ids",
+]
 
 
 def read(connection: Connection, name: Name) -> int:

@@ -18,6 +18,7 @@ from orchestrator_core.settings import Settings
 from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch, Writer
 from orchestrator_scheduler import tables
+from orchestrator_scheduler.attention.inbox import Inbox
 from orchestrator_scheduler.command_runner import CommandRunner
 from orchestrator_scheduler.resources.catalog import Catalog
 from orchestrator_scheduler.secrets.keyring import Keyring
@@ -46,7 +47,12 @@ class Scheduler:
         self.catalog = Catalog(database, self.vault)
         self.fleet = Fleet(link)
         self.dispatcher = Dispatcher(database, self.catalog, self.fleet)
-        self.board = Board(database, self.writer, self.dispatcher, self.catalog, self.notices)
+        self.inbox = Inbox(
+            database, self.writer, self.notices, self.catalog, self.dispatcher.roster
+        )
+        self.board = Board(
+            database, self.writer, self.dispatcher, self.catalog, self.notices, self.inbox
+        )
         self.checker = Checker()
         self.commands = CommandRunner(link, self.fleet, self.catalog, settings.data_dir.path)
         # Held from checking a change to custom resources, through its hooks, to its commit.

@@ -9,13 +9,19 @@ from orchestrator_bus import envelope, sockets
 from orchestrator_bus.channel import Channel
 from orchestrator_bus.envelope import Header
 from orchestrator_bus.errors import Code, OrchestratorError
-from orchestrator_bus.link import Link
-from orchestrator_bus.operations.workers import Assignment
+from orchestrator_bus.link import Answer, Link
+from orchestrator_bus.operations.attention import AskQuestion, AwaitAnswer
 from orchestrator_core.runtime.service import in_background
+from orchestrator_worker.run import Run
+
+# While a step makes these calls it waits for a person, which counts toward no timeout.
+_WAITS = (AskQuestion.declaration.name, AwaitAnswer.declaration.name)
+_LONGEST_CALL_SECS = 3600
+_BETWEEN_CALLS_SECS = 1
 
 
 class Relay:
-    def __init__(self, path: Path, link: Link, holder: Callable[[str], Assignment | None]) -> None:
+    def __init__(self, path: Path, link: Link, holder: Callable[[str], Run | None]) -> None:
         self._link = link
         self._holder = holder
         self._channel = Channel(sockets.open_socket(zmq.ROUTER), self._receive)
@@ -33,16 +39,25 @@ class Relay:
         try:
             header = envelope.read_header(head)
             envelope.check_request(header)
-            assignment = self._holder(header.pop("token", ""))
-            if assignment is None:
+            run = self._holder(header.pop("token", ""))
+            if run is None:
                 raise OrchestratorError(
                     Code.AUTHORIZATION_DENIED,
                     "this socket takes only the token of a step that is running",
                     "Outside a step, unset ORCHESTRATOR_SOCKET and ORCHESTRATOR_RUN_TOKEN.",
                 )
-            vouched = header | {"kind": "request", "run": [assignment.run, assignment.project]}
-            answer, body = await self._link.forward(vouched, body)
+            answer, body = await self._forward(run, header, body)
             frames = envelope.seal(answer | {"tag": header.get("tag", 0)}), body
         except OrchestratorError as error:
             frames = envelope.encode_error(header, error)
         self._channel.send((route, *frames))
+
+    async def _forward(self, run: Run, header: Header, body: bytes) -> Answer:
+        vouched = header | {"kind": "request", "run": [run.assignment.run, run.assignment.project]}
+        if header.get("op") not in _WAITS:
+            return await self._link.forward(vouched, body)
+        run.hold_timers(_LONGEST_CALL_SECS)
+        try:
+            return await self._link.forward(vouched, body)
+        finally:
+            run.hold_timers(_BETWEEN_CALLS_SECS)

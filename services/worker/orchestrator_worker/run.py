@@ -56,6 +56,10 @@ class Run:
         if self._slot:
             self._slot.send("kill")
 
+    def hold_timers(self, secs: float) -> None:
+        if self._slot:
+            self._slot.send("hold", secs)
+
     def progress(self, *, with_command: bool = False) -> Progress:
         return Progress(
             run=self.assignment.run,

@@ -4,6 +4,7 @@ It adopts orphans, so "no child is left" proves that nothing of a step is left. 
 dies their socket closes, and the slot kills its step and exits.
 
     worker to slot: ["start", argv, env, cwd, stdin, timeout_secs, stall_secs]  ["kill"]
+                    ["hold", secs]: its timers stand still for that long from now
     slot to worker: [pid, pieces, end], where `end` is nil until it is a `slots.End`
 """
 
@@ -86,6 +87,7 @@ class Step:
         self.started = self.last_output = time.monotonic()
         self.tell_at = self.started + _GATHER_SECS
         self.kill_at = _NEVER
+        self.held_secs = self.held_until = 0.0
         self.ending: str | None = None
         self.statuses: dict[int, int] = {}
 
@@ -143,10 +145,12 @@ class Step:
         self.is_polled = True
         while True:
             now = time.monotonic()
-            timeout_at, stall_at = self.started + timeout_secs, self.last_output + stall_secs
+            must_stop = self._take_orders(now)
+            timeout_at = self.started + self.held_secs + timeout_secs
+            stall_at = max(self.last_output, self.held_until) + stall_secs
             if self.pid in self.statuses:
                 self._terminate("exited", now)  # What it left behind.
-            elif any(order == "kill" for order, *_ in slot.orders):
+            elif must_stop:
                 self._terminate("interrupted", now)
             elif now >= min(timeout_at, stall_at):
                 self._terminate("timed_out" if now >= timeout_at else "stalled", now)
@@ -166,6 +170,16 @@ class Step:
                         return True
                 else:
                     self._read(descriptor)
+
+    def _take_orders(self, now: float) -> bool:
+        """Say whether the step is to be killed."""
+        for order, *arguments in self.slot.orders:
+            if order == "kill":
+                return True
+            until = now + arguments[0]
+            self.held_secs += until - max(self.held_until, now)
+            self.held_until = until
+        return False
 
     def _terminate(self, ending: str, now: float) -> None:
         if self.ending is None:

@@ -9,7 +9,7 @@ import structlog
 
 from orchestrator_bus.link import Link
 from orchestrator_bus.operations.broker import Presence
-from orchestrator_bus.operations.workers import Assignment, Exit, Orders, Result
+from orchestrator_bus.operations.workers import Exit, Orders, Result
 from orchestrator_core.runtime.service import receives
 from orchestrator_core.settings import Settings
 from orchestrator_worker.home import Home
@@ -67,9 +67,9 @@ class Worker:
         self.reporter.ended(result)
         self._changed.set()
 
-    def token_holder(self, token: str) -> Assignment | None:
+    def token_holder(self, token: str) -> Run | None:
         live = (run for run in self._runs.values() if not run.has_ended)
-        return next((run.assignment for run in live if run.token == token), None)
+        return next((run for run in live if run.token == token), None)
 
     def note_presence(self, presence: Presence) -> None:
         """When we or the scheduler have just connected, anything before may have been lost."""

@@ -15,6 +15,7 @@ from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler import main, tables
 from orchestrator_scheduler.engine import inputs
+from orchestrator_scheduler.engine.concerns import FAILURES, OUTLASTING
 from orchestrator_scheduler.engine.state import ENDED, RETIRED, UNFINISHED
 from orchestrator_scheduler.tasks import records
 from orchestrator_scheduler.tasks.ledger import Ledger
@@ -76,11 +77,26 @@ def check_limits(task):
     assert task.failed_items == sum(item.failing for item in task.items)
 
 
+def check_attention(simulation):
+    task, unresolved = simulation.task, simulation.unresolved.values()
+    waiting = [*task.traffic.deciding, *(q for run in task.runs.values() for q in run.questions)]
+    assert sorted(simulation.awaited) == ([] if task.status in ENDED else sorted(waiting))
+    if task.status == "completed":
+        assert all(each.kind in OUTLASTING for each in unresolved)
+    elif task.status == "failed":
+        sheets = [task.sheet(item) for item in (None, *task.items)]
+        is_vetoed = any(mark.is_veto for sheet in sheets for mark in sheet.marks.values())
+        assert unresolved or is_vetoed, "a task failed, and nobody is told"
+    elif task.status == "paused" and task.position.paused_by != "user":
+        assert unresolved, "a task paused itself, and nobody is told"
+
+
 class Referee:
     """Knows from the outside what has finished, and which failures nothing has made good."""
 
     def __init__(self):
         self.finished, self.failures, self.epoch, self.events_seen = set(), {}, 0, 0
+        self.vetoes = set()  # Each an item's id or None, and an approval step.
 
     def key(self, task, run):
         return self.epoch, task.position.cycle, run.item and run.item.id, run.step.id
@@ -104,8 +120,28 @@ class Referee:
             if (key[0] == owner or None in (owner, key[0])) and applies(lineage, epoch):
                 del self.failures[key]
 
+    def watch_approvals(self, task, event):
+        step_id, order = event.payload.get("step"), task.plan.order
+        owner = event.item_id if event.payload.get("item") else None
+        if (
+            event.type.endswith("step_finished")
+            and task.plan.step_by_id[step_id].mode == "approval"
+        ):
+            self.vetoes.discard((owner, step_id))
+            self.vetoes |= set() if event.payload["success"] else {(owner, step_id)}
+        elif event.type == "task_resumed":
+            self.vetoes.clear()
+        elif event.type.endswith("step_started") and step_id not in ("guard", "loop_guard"):
+            live = {None, *(item.id for item in task.items if item.status not in RETIRED)}
+            for vetoed, gate in self.vetoes:
+                is_bound = vetoed in live and (owner == vetoed or None in (owner, vetoed))
+                is_later = order.get(step_id, len(order)) > order[gate]
+                is_beside = any(len(each.needs) > 1 for each in task.plan.segments)
+                assert not (is_bound and is_later) or is_beside, "a step ran without approval"
+
     def check(self, task, events):
         for event in events[self.events_seen :]:
+            self.watch_approvals(task, event)
             # A fresh start or a retry may find that the step is not wanted after all.
             if event.type == "step_skipped" and event.payload["reason"] != "already_done":
                 self.drop(
@@ -139,6 +175,8 @@ def finish_some_run(rng, simulation, referee):
         simulation.feed(inputs.RunLost(run.id, rng.random() < 0.5, True))
     elif roll < 0.12:
         simulation.feed(inputs.RunSilent(run.id))
+    elif roll < 0.15:
+        simulation.feed(inputs.Ask(run.id, "Which?"))
     elif run.state == "stopping" and roll < 0.8:
         simulation.finish(which, -5)
     else:
@@ -155,7 +193,10 @@ def play(rng, simulation):
     for _ in range(20_000):
         task, roll = simulation.task, rng.random()
         check_limits(task)
+        check_attention(simulation)
         referee.check(task, simulation.events)
+        if task.status == "completed" and not referee.epoch:
+            assert not any(each.kind in FAILURES for each in simulation.raised), "a false alarm"
         if task.status in ENDED and task.at_rest:
             if task.status != "failed" or referee.epoch > 3 or roll < 0.2:
                 return
@@ -164,12 +205,15 @@ def play(rng, simulation):
             simulation.feed(rng.choice([inputs.Start(reset_blocked=roll < 0.8), *failing[:1]]))
             continue
         is_due = task.runs or simulation.unanswered or simulation.wake_at is not None
+        is_due = is_due or simulation.awaited
         assert is_due or task.status == "paused", "the task is stuck"
         if roll < 0.1:
             simulation.restart()
         elif task.status != "failed" and (roll < 0.2 or not is_due):
             with suppress(OrchestratorError):
                 simulation.feed(rng.choice([inputs.Pause(), inputs.Start(), inputs.Start()]))
+        elif simulation.awaited and rng.random() < 0.3:
+            simulation.decide(rng.random() < 0.7, which=rng.randrange(len(simulation.awaited)))
         elif simulation.unanswered and (roll < 0.6 or not task.runs):
             number, errand = simulation.unanswered.pop(0)
             is_lost = rng.random() < 0.2

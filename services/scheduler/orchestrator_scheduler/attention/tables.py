@@ -22,7 +22,9 @@ items = Table(
     Column("resolved_at", Double),
     required("details", LargeBinary),
     Index("attention_by_task", "task_id", "state"),
-    Index("attention_in_order", "state", "severity", "last_occurred_at"),
+    Index("attention_in_order", "state", "severity", "last_occurred_at", "id"),
+    Index("attention_by_project", "project", "state", "severity", "last_occurred_at", "id"),
+    Index("attention_by_age", "resolved_at"),
 )
 
 changes = Table(
@@ -31,10 +33,19 @@ changes = Table(
     Column("id", BigInteger, primary_key=True, autoincrement=False),
     required("item_id", Id),
     required("project", Text),
-    # opened, reopened, recurred, claimed, snoozed, woken or resolved
     required("change", Text),
     required("version", Integer),
     required("created_at", Double),
     Index("attention_changes_by_item", "item_id", "id"),
     Index("attention_changes_by_time", "project", "created_at"),
+)
+
+# For each project whose inbox is switched off, what it has missed.
+gaps = Table(
+    "attention_gaps",
+    metadata,
+    Column("project", Text, primary_key=True),
+    required("skipped", BigInteger),
+    required("first_event", BigInteger),
+    required("last_event", BigInteger),
 )

@@ -1,6 +1,7 @@
 """What keeps a loop from spinning: blocked items, back-off, and the pause after rapid cycles."""
 
 from orchestrator_scheduler.engine import items, lifecycle
+from orchestrator_scheduler.engine.concerns import Concern
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.standing import Standing
 from orchestrator_scheduler.engine.state import Item, Lane, Task
@@ -54,5 +55,6 @@ def hold_cycle(turn: Turn, lane: Lane) -> bool:
     reason = (
         f"{_RAPID_CYCLES} cycles in a row each took less than min_cycle_interval_secs ({least})"
     )
+    turn.concern(Concern("degenerate_loop", reason))
     lifecycle.pause(turn, "degenerate_cycle", reason)
     return True

@@ -44,14 +44,16 @@ def end(turn: Turn, lane: Lane) -> None:
         result.error = next((mark.error for mark in left.values()), "one of its steps failed")
         # A fix that repairs the children must not leave the chain's own mark behind.
         job.data["is_repairable"] = bool(left) and all(mark.repairable for mark in left.values())
+        job.data["is_explained"] = bool(left)
         halter = task.plan.step_by_id[sheet.halted_by] if sheet.halted_by in ids else None
         has_returned = bool(halter and halter.returns_early)
         job.data["is_final"] = has_returned  # A retry would run nothing.
         will_retry = retries.has_attempts_left(step, job)
         if step.tolerates_failure or will_retry:
             lane.failed = False
-            for name in left:
-                del sheet.marks[name]
+            for name, mark in left.items():
+                if not mark.is_veto:  # Only the approval's own `on_failure` can excuse that.
+                    del sheet.marks[name]
             if halter and not has_returned:
                 sheet.halted_by = None
             if will_retry and sheet.status_at > job.data["at"]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from orchestrator_bus.operations.workspaces import RollBack, TakeCheckpoint
 from orchestrator_scheduler.engine import items, lifecycle, runs, traffic
+from orchestrator_scheduler.engine.concerns import DECISIONS, Concern, Relief
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.inputs import Answer
 from orchestrator_scheduler.engine.state import Item, Job, Lane, Task
@@ -71,6 +72,7 @@ def end_cut_cycle(turn: Turn) -> None:
     task = turn.task
     if task.position.cut and task.segment.stage == "work" and not (task.runs or task.errands):
         items.take_waiting_lists(turn)
+        turn.concern(Relief(DECISIONS))
         traffic.go_to(task, task.plan.index_of("closing"))
 
 
@@ -87,6 +89,7 @@ def note_rolled_back(turn: Turn, lane: Lane, answer: Answer) -> None:
     lane.done()
     if answer.error:
         turn.emit("auto_rollback_failed", item, cycle=cycle, error=answer.error)
+        turn.concern(Concern("policy_blocked", f"The rollback in cycle {cycle} failed"))
         error += f"; the rollback failed: {answer.error}"
     else:
         about = {"cycle": cycle, "rollback_to": data["to"], "rescue_ref": answer.reply}

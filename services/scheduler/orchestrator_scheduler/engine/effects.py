@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 from orchestrator_bus.operation import Operation
 from orchestrator_bus.operations.workers import Assignment, Result
 from orchestrator_core.manifests.actions import PostAction
+from orchestrator_scheduler.engine.concerns import Concern, Relief
 from orchestrator_scheduler.engine.state import Item, Lane, Need, Run, Task, Value
+
+_TROUBLE = ("worker_lost", "invariant_violated", "approval_requested", "agent_question")
 
 
 class Event(NamedTuple):
@@ -51,6 +54,8 @@ class Effects:
     start: list[Assignment] = field(default_factory=list)
     kill: list[Run] = field(default_factory=list)
     results: list[tuple[Run, Result]] = field(default_factory=list)  # For their agents' records.
+    concerns: list[Concern | Relief] = field(default_factory=list)
+    quarantined: tuple[str, ...] = ()  # The agents for lack of which a step waits.
     errands: list[tuple[int, Errand]] = field(default_factory=list)  # Give each an Answer.
     lacks_agent: Need | None = None  # Give a Tick when such an agent may have come free.
     wake_at: float | None = None  # Give a Tick.
@@ -71,9 +76,12 @@ class Turn:
     def record(
         self, event: str, item_id: str | None, payload: dict[str, Any], *, of_one_item: bool
     ) -> None:
-        is_trouble = "error" in payload or event in ("worker_lost", "invariant_violated")
+        is_trouble = "error" in payload or event in _TROUBLE
         routine = of_one_item and len(self.task.items) > 1 and not is_trouble
         self.effects.events.append(Event(event, item_id, payload, routine))
+
+    def concern(self, said: Concern | Relief) -> None:
+        self.effects.concerns.append(said)
 
     def changed(self, item: Item | None) -> None:
         if item:  # The task's own lanes and sheet are stored after every turn.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from orchestrator_core.expressions import ExpressionError
-from orchestrator_scheduler.engine import breakers, items, tickets
+from orchestrator_scheduler.engine import attention, breakers, items, tickets
 from orchestrator_scheduler.engine.conditions import FINALIZE, Facts
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.state import FAILING, RETIRED, SUCCESSFUL, Item, Lane
@@ -101,6 +101,7 @@ def finalize(turn: Turn, lane: Lane) -> None:
     error = marks[0].error if marks else f"{rule}: {reason}"
     items.set_status(turn, item, status, error if is_failing else None)
     breakers.count_failures(turn, item)
+    attention.note_finalized(turn, item)
     if not item.failing:
         _let_go(turn, item)
 

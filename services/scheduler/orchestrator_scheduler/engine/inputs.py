@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator_bus.operations.attention import Decision
 from orchestrator_bus.operations.workers import Progress, Result
 from orchestrator_core.manifests.policy import RunnerPolicy
 from orchestrator_scheduler.engine.selection import Candidate
@@ -110,6 +111,20 @@ class Evict:
     run: str
 
 
+@dataclass
+class Ask:
+    run: str
+    question: str
+
+
+@dataclass
+class Decide:
+    """A person has decided an approval step, or answered a question."""
+
+    attention_id: str
+    decision: Decision
+
+
 Input = (
     Create
     | Start
@@ -128,4 +143,6 @@ Input = (
     | RunLost
     | RunSilent
     | Evict
+    | Ask
+    | Decide
 )

@@ -97,8 +97,10 @@ def enforce(turn: Turn, lane: Lane) -> None:
         if fault and effect not in violated:
             violated[effect] = (invariant.id, f"invariant '{invariant.id}' is violated: {fault}")
     if "abort" in violated:
-        lifecycle.fail(turn, violated["abort"][1], "invariant_violated")
+        task.position.violated, error = violated["abort"]
+        lifecycle.fail(turn, error, "invariant_violated")
     elif "rollback" in violated:
+        task.position.violated = violated["rollback"][0]
         checkpoints.undo_cycle(turn, lane, *violated["rollback"])
 
 

@@ -3,7 +3,7 @@
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.tasks import TaskStatus
 from orchestrator_bus.operations.workspaces import ANCHOR
-from orchestrator_scheduler.engine import items, resuming, runs, traffic
+from orchestrator_scheduler.engine import attention, items, resuming, runs, traffic
 from orchestrator_scheduler.engine.effects import FindItems, Turn
 from orchestrator_scheduler.engine.inputs import Answer
 from orchestrator_scheduler.engine.state import (
@@ -37,6 +37,7 @@ def queue(turn: Turn, *, reset_blocked: bool = False, only: Item | None = None) 
     for run in [run for run in task.runs.values() if run.state == "silent"]:
         runs.abandon(turn, run)
     task.position.loss = task.position.paused_by = None
+    task.position.is_in_doubt = False
     for item in task.items if reset_blocked else ():
         if item.status == "blocked":
             item.sheet.streaks = {}
@@ -45,6 +46,7 @@ def queue(turn: Turn, *, reset_blocked: bool = False, only: Item | None = None) 
         resuming.begin_again(turn, only)
     if earlier != "created":
         turn.emit("task_resumed")
+        attention.note_resumed(turn)
 
 
 def retry(turn: Turn, item: Item) -> None:
@@ -106,6 +108,7 @@ def cancel(turn: Turn) -> None:
     if task.status != "cancelled":
         _change(task, "cancelled", "cancelled", "cancelled on request")
         turn.emit("task_cancelled")
+        attention.note_end(turn, "task_cancelled")
         task.errands.clear()
         for run in list(task.runs.values()):
             runs.stop(turn, run)
@@ -126,6 +129,7 @@ def fail(turn: Turn, error: str, reason: str = "error") -> None:
         if task.finished_items == len(task.items):  # Or resuming would only repeat the verdict.
             items.charge_unseen_marks(turn)
         turn.emit("task_failed", reason=reason, unresolved_items=task.failed_items, error=error)
+        attention.note_failure(turn, reason)
 
 
 def judge(turn: Turn, lane: Lane) -> None:
@@ -143,6 +147,7 @@ def judge(turn: Turn, lane: Lane) -> None:
         for owner in (None, *task.items):
             turn.forget_values(owner)
         turn.emit("task_completed")
+        attention.note_end(turn, "task_completed")
         return
     first = next(item for item in task.items if item.failing)
     error = str(first.last_error)

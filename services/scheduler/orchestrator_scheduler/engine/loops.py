@@ -14,7 +14,7 @@ def begin_cycle(turn: Turn, lane: Lane) -> None:
     if breakers.hold_cycle(turn, lane):
         return
     position.cycle += 1
-    position.cycle_began_at = turn.now
+    position.cycle_began_at, position.violated = turn.now, None
     position.sheet.begin_cycle()
     for item in task.items if position.cycle > 1 else ():
         if item.is_live and not item.sits_out:

@@ -2,12 +2,15 @@
 
 from typing import assert_never
 
+from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.workers import Exit, Result
 from orchestrator_scheduler.engine import (
+    approvals,
     inputs,
     items,
     lanes,
     lifecycle,
+    questions,
     recovery,
     runs,
     starting,
@@ -15,7 +18,7 @@ from orchestrator_scheduler.engine import (
 )
 from orchestrator_scheduler.engine.effects import Effects, Turn
 from orchestrator_scheduler.engine.jobs import JOBS
-from orchestrator_scheduler.engine.state import Run, Task
+from orchestrator_scheduler.engine.state import ENDED, Run, Task
 
 
 def advance(task: Task, given: inputs.Input, now: float) -> Effects:
@@ -24,6 +27,8 @@ def advance(task: Task, given: inputs.Input, now: float) -> Effects:
     _take(turn, given)
     recovery.weigh_losses(turn)
     lanes.walk(turn)
+    if task.traffic.deciding:
+        approvals.set_alarm(turn)
     worktrees.tidy_if_ended(turn)
     return turn.effects
 
@@ -42,12 +47,17 @@ def _take(turn: Turn, given: inputs.Input) -> None:
             _hear(turn, given)
         case inputs.Tick():
             starting.try_agents_again(task)
+            approvals.expire(turn)
         case inputs.RunLost():
             recovery.lose(turn, task.runs[given.run], given)
         case inputs.RunSilent():
             recovery.fall_silent(turn, task.runs[given.run])
         case inputs.Evict():
             runs.stop(turn, task.runs[given.run], "evicted")
+        case inputs.Ask():
+            questions.ask(turn, task.runs[given.run], given.question)
+        case inputs.Decide():
+            _decide(turn, given)
         case inputs.Recover():
             recovery.recover(turn, [task.runs[each] for each in given.runs])
         case inputs.Create(start, paths):
@@ -76,6 +86,20 @@ def _end(turn: Turn, run: Run, result: Result) -> None:
     runs.close(turn, run, result)
     if result.exit_code != Exit.INTERRUPTED:
         JOBS[run.lane.job.kind].ended(turn, run.lane, result)
+
+
+def _decide(turn: Turn, given: inputs.Decide) -> None:
+    task = turn.task
+    if task.status not in ENDED and given.attention_id in task.traffic.deciding:
+        approvals.decide(turn, given)
+    elif run := questions.asker(task, given.attention_id):
+        questions.decide(turn, run, given)
+    else:
+        raise OrchestratorError(
+            Code.STALE_STATE,
+            f"no step waits on {given.attention_id} any longer",
+            f"See what became of it with: orchestrator task timeline {task.id}",
+        )
 
 
 def _hear(turn: Turn, given: inputs.Answer | inputs.NoAnswer) -> None:

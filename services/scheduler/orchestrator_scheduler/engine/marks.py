@@ -43,7 +43,7 @@ def lift(task: Task, lane: Lane, step: Step, *, is_clean: bool) -> None:
 
 
 def hold_back(task: Task, lane: Lane, step: Step) -> bool:
-    """Whether a step must be skipped, so that red tests are not shipped."""
+    """Whether a step must be skipped, so that nothing red or unapproved is shipped."""
     item, ours = lane.item, task.position.sheet
     if _is_held_by_marks(task, lane, step):
         if not item:
@@ -57,6 +57,8 @@ def hold_back(task: Task, lane: Lane, step: Step) -> bool:
 
 
 def _ships(task: Task, step: Step) -> bool:
+    if step.mode == "approval":  # To skip it would be to approve it.
+        return False
     is_unguarded = step.mode == "command" and step.role is None and step.prehook is None
     return _is_git_ops(step) or (is_unguarded and not task.plan.workflow.is_replay_safe(step))
 
@@ -68,7 +70,12 @@ def _is_git_ops(step: Step) -> bool:
 def _is_held_by_marks(task: Task, lane: Lane, step: Step) -> bool:
     subjects = [lane.item] if lane.item else _marked_items(task)
     standing = [mark for item in subjects for mark in Standing(task, item).marks]
-    if not standing or not _ships(task, step):
+    if not standing:
+        return False
+    place = task.plan.order.get(step.id, len(task.plan.order))
+    if any(mark.is_veto and mark.order < place for mark in standing):
+        return True
+    if not _ships(task, step):
         return False
     order, position = task.plan.order.get(step.id, -1), task.position
     if _is_git_ops(step):

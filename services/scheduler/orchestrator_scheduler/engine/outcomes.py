@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from orchestrator_bus.operations.workers import Findings, Result
+from orchestrator_bus.operations.attention import Kind
+from orchestrator_bus.operations.workers import Exit, Findings, Result
 from orchestrator_core.manifests.step import Step
 from orchestrator_scheduler.engine import (
+    attention,
     invariants,
     marks,
     retries,
@@ -58,6 +60,7 @@ def record(turn: Turn, lane: Lane, result: Result) -> None:
     if task.segment.stage == "closing":
         _heed_guard(task, step, result)
     step_events.finished(turn, lane, step, result, **details)
+    attention.note_finish(turn, lane, step, result)
     lane.done(*_post_actions(turn, lane, step, succeeded), *invariants.due_after(task, step))
 
 
@@ -71,10 +74,18 @@ def _fail(task: Task, lane: Lane, step: Step, result: Result) -> dict[str, Any]:
     if not (action and action.status in SUCCESSFUL):
         mark = marks.leave(task, lane, step, cause, result.exit_code)
         mark.repairable = marks.is_repairable(step) or lane.job.data.get("is_repairable", False)
+        mark.kind, mark.is_veto = _kind_of(lane, result), step.mode == "approval"
     # After an ordinary failure the lane goes on, so that a fix can follow.
     if step.returns_early or result.exit_code < 0 or result.findings.invalid:
         sheet.halted_by = sheet.halted_by or step.id
     return {"error": cause, "early_return": True} if step.returns_early else {"error": cause}
+
+
+def _kind_of(lane: Lane, result: Result) -> Kind | None:
+    if "decision" in lane.job.data or lane.job.data.get("is_explained"):
+        return None
+    is_late = result.ending == "stalled" or result.exit_code == Exit.TIMED_OUT
+    return "stalled" if is_late else "step_failed"
 
 
 def _note_result(

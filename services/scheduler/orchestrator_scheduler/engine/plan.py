@@ -212,6 +212,7 @@ class Plan:
         names = [compile_expression(text).names for _, text in self.workflow.conditions()]
         for step in self.steps:
             names.append(names_in(step.command or ""))
+            names.append(names_in(step.approval.question))
             for action in step.behavior.post_actions:
                 names += [names_in(action.goal or ""), frozenset([action.from_var or ""])]
         found = {name for each in names for name in each} | {*self.metrics}

@@ -12,6 +12,7 @@ ended. It goes on by itself if the silent runs turn up; a loss needs a person.
 
 from orchestrator_bus.operations.workers import Exit, Result
 from orchestrator_scheduler.engine import lifecycle, runs, step_events
+from orchestrator_scheduler.engine.concerns import Concern, Relief
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.inputs import RunLost
 from orchestrator_scheduler.engine.state import Run, Task
@@ -21,7 +22,7 @@ _MOST_LOSSES = 3
 
 def lose(turn: Turn, run: Run, loss: RunLost) -> None:
     if run.state != "stopping":
-        job = run.lane.job
+        job, position = run.lane.job, turn.task.position
         job.losses += 1
         cause = f"agent {run.agent} was drained"
         if run.state != "evicted":
@@ -30,7 +31,9 @@ def lose(turn: Turn, run: Run, loss: RunLost) -> None:
         if obstacle := _why_not_again(loss, job.losses):
             job.losses = 0
             lost = f"step '{run.step.id}' was cut short when {cause}"
-            turn.task.position.loss = f"{lost}, and {obstacle}"
+            is_first, position.loss = not position.loss, f"{lost}, and {obstacle}"
+            if is_first:
+                _doubt(turn, position.loss)
         else:
             turn.emit("orphaned_items_recovered", count=1, item_ids=[run.item_id])
     runs.close(turn, run, Result(run.id, "lost", int(Exit.INTERRUPTED)))
@@ -44,6 +47,8 @@ def fall_silent(turn: Turn, run: Run) -> None:
         turn.task.silent_runs += 1
         turn.effects.runs.append(run)
         _emit_lost(turn, run, replay_safe=False, may_be_running=True)
+        if not turn.task.position.is_in_doubt:
+            _doubt(turn, _silence(turn.task))
 
 
 def recover(turn: Turn, orphans: list[Run]) -> None:
@@ -61,11 +66,20 @@ def weigh_losses(turn: Turn) -> None:
     in_doubt = position.loss or task.silent_runs
     if in_doubt and task.status == "running" and len(task.runs) == task.silent_runs:
         lifecycle.pause(turn, "recovery", "")
+    if position.is_in_doubt and not in_doubt and task.status == "running":
+        position.is_in_doubt = False
+        turn.concern(Relief(["worker_lost"]))
     if task.status == "paused" and position.paused_by == "recovery":
         if in_doubt:
             task.reason = position.loss or _silence(task)
         else:
             lifecycle.queue(turn)
+
+
+def _doubt(turn: Turn, reason: str) -> None:
+    """A worker takes all of its runs with it, so the concern names no one step."""
+    turn.task.position.is_in_doubt = True
+    turn.concern(Concern("worker_lost", reason[0].upper() + reason[1:]))
 
 
 def _why_not_again(loss: RunLost, losses: int) -> str | None:

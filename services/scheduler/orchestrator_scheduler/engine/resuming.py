@@ -48,4 +48,5 @@ def _afresh(sheet: Sheet) -> Sheet:
         carried=[*spent],
         spawned=sheet.spawned,
         metrics=sheet.metrics,
+        flagged=sheet.flagged,
     )

@@ -3,7 +3,8 @@
 from typing import Literal
 
 from orchestrator_bus.operations.workers import Exit, Progress, Result
-from orchestrator_scheduler.engine import step_events, traffic
+from orchestrator_core.manifests.step import Step
+from orchestrator_scheduler.engine import questions, step_events, traffic
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.state import Lane, Pulse, Run, run_id
 
@@ -14,19 +15,24 @@ _LOW_OUTPUT_BYTES = 32
 def begin(turn: Turn, lane: Lane, template: str) -> Run:
     task, run = turn.task, _new(turn, lane, template)
     task.runs[run.id] = run
-    subject = lane.item or task.first
+    note_begun(turn, lane, run.step, run.id)
+    return run
+
+
+def note_begun(turn: Turn, lane: Lane, step: Step, run_id: str | None = None) -> None:
+    subject = lane.item or turn.task.first
     if subject.status == "pending":
         subject.status, subject.started_at = "running", subject.started_at or turn.now
         turn.changed(subject)
     turn.changed(lane.item)
-    step_events.started(turn, lane, run.step, run.id)
-    return run
+    step_events.started(turn, lane, step, run_id)
 
 
-def note_instant(turn: Turn, lane: Lane, exit_code: int) -> str:
+def note_instant(turn: Turn, lane: Lane, exit_code: int, since: float | None = None) -> str:
     """Record a step that needed no process as a run like any other, and return its id."""
     run = _new(turn, lane, "")
     run.state, run.ended_at, run.exit_code = "ended", turn.now, exit_code
+    run.started_at = since or turn.now
     return run.id
 
 
@@ -35,6 +41,7 @@ def close(turn: Turn, run: Run, result: Result) -> None:
     task.silent_runs -= run.state == "silent"
     del task.runs[run.id]
     run.state, run.ended_at, run.exit_code = "ended", turn.now, result.exit_code
+    questions.withdraw(turn, run)
     run.shown = result.command or run.shown
     turn.effects.runs.append(run)
     if result.exit_code == Exit.INTERRUPTED:

@@ -53,7 +53,8 @@ def choose(
         return None
     reasons = "; ".join(each.reason for each in shortages[:5])
     until = min((each.until for each in shortages if each.until), default=None)
-    return Shortage(f"an agent with the capability '{capability}' ({reasons})", until)
+    ill = tuple(name for each in shortages for name in each.quarantined)
+    return Shortage(f"an agent with the capability '{capability}' ({reasons})", until, ill)
 
 
 def score(candidate: Candidate, preference: str, now: float) -> float:
@@ -91,7 +92,7 @@ def _shortage(
     if not record.health.is_fit_for(capability, policy_for(each.agent, workspace), now):
         until = record.health.diseased_until
         remedy = f"until {format_time(until)}, or `orchestrator agent uncordon {each.name}`"
-        return Shortage(f"{each.name} is quarantined {remedy}", until)
+        return Shortage(f"{each.name} is quarantined {remedy}", until, (each.name,))
     if limit and each.in_flight >= limit:
         return Shortage(f"{each.name} is at its max_concurrent of {limit}")
     return None

@@ -6,8 +6,7 @@ from hashlib import blake2b
 from orchestrator_core.manifests.actions import ElementMapping
 from orchestrator_core.manifests.safety import Safety
 from orchestrator_core.manifests.step import Step
-from orchestrator_core.templates import names_in, render_text
-from orchestrator_scheduler.engine import marks
+from orchestrator_scheduler.engine import attention, marks
 from orchestrator_scheduler.engine.effects import Spawn, Turn
 from orchestrator_scheduler.engine.elements import MOST_ELEMENTS, action_of, ask_for
 from orchestrator_scheduler.engine.inputs import Answer
@@ -22,9 +21,8 @@ def jobs_for(turn: Turn, lane: Lane, step: Step, index: int) -> list[Job]:
     end = Job("end_spawning", step.id, data | {"children": []})
     if action.type == "spawn_tasks":
         return [Job("spawn_many", step.id, data), end]
-    known, template = Variables(turn.task, lane.item, step.id), action.goal or ""
-    texts = {name: text for name in names_in(template) if (text := known.text(name)) is not None}
-    return [Job("spawn", step.id, data | {"goal": render_text(template, texts)}), end]
+    goal = Variables(turn.task, lane.item, step.id).render(action.goal or "")
+    return [Job("spawn", step.id, data | {"goal": goal}), end]
 
 
 def inherited_limits(parent: Safety, child: Safety) -> Safety:
@@ -69,6 +67,7 @@ def spawn(turn: Turn, lane: Lane) -> None:
         lane.done()
     elif task.plan.depth >= safety.max_spawn_depth:
         _reject(turn, lane, "max_spawn_depth", safety.max_spawn_depth)
+        _flag(turn, lane, f"spawned no task, since max_spawn_depth is {safety.max_spawn_depth}")
         lane.done()
     elif position.children >= safety.max_spawned_tasks:
         _reject(turn, lane, "max_spawned_tasks", safety.max_spawned_tasks)
@@ -123,5 +122,10 @@ def _reject(turn: Turn, lane: Lane, reason: str, limit: int) -> None:
 
 def _fail(turn: Turn, lane: Lane, error: str) -> None:
     turn.emit("spawn_failed", lane.item, error=error)
-    marks.leave(turn.task, lane, turn.task.step_of(lane.job), error)
+    marks.leave(turn.task, lane, turn.task.step_of(lane.job), error).kind = "task_spawn_failed"
+    _flag(turn, lane, "could not spawn a task")
     lane.done()
+
+
+def _flag(turn: Turn, lane: Lane, happened: str) -> None:
+    attention.flag(turn, "task_spawn_failed", lane.item, lane.job.subject, happened)

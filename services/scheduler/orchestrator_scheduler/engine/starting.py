@@ -32,6 +32,7 @@ def start(turn: Turn, offer: Offer) -> Result | None:
         if isinstance(found, Shortage):
             traffic.unstaffed.setdefault(need, deque()).appendleft(lane)
             traffic.shortages[need], turn.effects.lacks_agent = found, need
+            turn.effects.quarantined = found.quarantined
             return None
         chosen = found
         _try_next(traffic, need)

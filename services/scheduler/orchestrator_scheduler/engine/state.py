@@ -4,6 +4,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from orchestrator_bus.operations.attention import Kind
 from orchestrator_bus.operations.tasks import TaskStatus
 from orchestrator_bus.operations.workspaces import Worktree
 from orchestrator_core.manifests.step import Step
@@ -69,6 +70,9 @@ class Mark:
     repairable: bool  # By a later fix step that succeeds.
     exit_code: int
     error: str
+    kind: Kind | None = "step_failed"  # Of the concern that it becomes. None if a person chose it.
+    is_raised: bool = False
+    is_veto: bool = False  # It is an approval's, so no later step may run.
 
 
 @dataclass
@@ -109,6 +113,7 @@ class Sheet:
     spawned: list[str] = field(default_factory=list)  # A key for each child, so none comes twice.
     metrics: dict[str, float] = field(default_factory=dict)  # By name, for `item_select`.
     history: list[dict[str, Any]] = field(default_factory=list)  # For an adaptive planner.
+    flagged: list[str] = field(default_factory=list)  # Steps that may have an Attention item.
 
     def begin_cycle(self) -> None:
         self.halted_by = self.held_back = self.status = None
@@ -191,10 +196,17 @@ class Run:
     received: dict[str, int] = field(default_factory=dict)  # Bytes of output, by stream.
     logged: dict[str, int] = field(default_factory=dict)  # The same once masked, in its files.
     pulse: Pulse = field(default_factory=Pulse)
+    has_stopped_listening: bool = False  # For the answer to its question; the caller sees to this.
 
     @property
     def item(self) -> Item | None:
         return self.lane.item
+
+    @property
+    def questions(self) -> list[str]:
+        """The Attention items that it waits on."""
+        asked: list[str] = self.lane.job.data.get("questions", [])
+        return asked
 
 
 @dataclass
@@ -224,7 +236,10 @@ class Position:
     stop: tuple[str, str] | None = None  # A guard that ends the loop, and its reason.
     cut: Job | None = None  # A rollback, for which this cycle is being ended early.
     loss: str | None = None  # A lost run that a person has to look at.
+    is_in_doubt: bool = False  # Attention has been told of a loss, or of a silent run.
+    violated: str | None = None  # The invariant that halted or undid this cycle.
     paused_by: PausedBy | None = None
+    lacks_seat: bool = False  # In its directory; the caller sees to this.
 
 
 class Shortage(NamedTuple):
@@ -232,6 +247,7 @@ class Shortage(NamedTuple):
 
     reason: str
     until: float | None = None
+    quarantined: tuple[str, ...] = ()
 
 
 Need = tuple[str, str | None]  # A capability, and the one agent that may provide it.
@@ -247,6 +263,7 @@ class Traffic:
     parked: dict[str, deque[Lane]] = field(default_factory=dict)  # For room in a step.
     ready: deque[Lane] = field(default_factory=deque)  # For a worker's slot.
     unstaffed: dict[Need, deque[Lane]] = field(default_factory=dict)  # For an agent.
+    deciding: dict[str, Lane] = field(default_factory=dict)  # For a person, by Attention item.
     shortages: dict[Need, Shortage] = field(default_factory=dict)
     active: int = 0  # Lanes that have begun and not finished.
     in_step: Counter[str] = field(default_factory=Counter)
@@ -280,7 +297,6 @@ class Task:
     errands_asked: int = 0
     first_live: int = 0  # An index into `items`.
     rests_until: float = 0  # After heavy expressions.
-    lacks_seat: bool = False  # Other tasks fill its directory; the caller sees to this.
 
     @property
     def segment(self) -> Segment:
@@ -295,12 +311,27 @@ class Task:
     def may_start_steps(self) -> bool:
         position = self.position
         is_cutting = position.cut is not None and self.segment.stage == "work"
-        return self.status == "running" and not (position.loss or self.silent_runs or is_cutting)
+        is_held = position.loss or self.silent_runs or is_cutting or position.lacks_seat
+        return self.status == "running" and not is_held
+
+    @property
+    def awaited(self) -> str | None:
+        """An Attention item that it waits on, if nothing else is under way."""
+        traffic = self.traffic
+        if traffic.moving or traffic.ready or traffic.sleeping or traffic.unstaffed or self.errands:
+            return None
+        found = next(iter(traffic.deciding), None)
+        for run in self.runs.values():
+            if not run.questions or run.has_stopped_listening:
+                return None
+            found = run.questions[0]
+        may_begin = traffic.waiting and traffic.active < self.segment.max_parallel
+        return None if may_begin or self.position.cut else found
 
     @property
     def wants_worker(self) -> bool:
         if self.status == "pending":
-            return not (self.errands or self.lacks_seat)
+            return not (self.errands or self.position.lacks_seat)
         return bool(self.traffic.ready) and self.may_start_steps
 
     @property
@@ -312,7 +343,9 @@ class Task:
     @property
     def waiting_for(self) -> str | None:
         traffic = self.traffic
-        if self.status == "pending" and self.lacks_seat:
+        if self.status == "running" and (awaited := self.awaited):
+            return f"a person to decide: orchestrator attention get {awaited}"
+        if self.status in UNFINISHED and self.position.lacks_seat:
             work_dir = self.plan.workspace.work_dir
             return f"another task to leave {work_dir} (see the workspace's max_concurrent_tasks)"
         if self.status != "running":

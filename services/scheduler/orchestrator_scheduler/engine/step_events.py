@@ -4,7 +4,9 @@ from typing import Any
 
 from orchestrator_bus.operations.workers import Result
 from orchestrator_core.manifests.step import Step
+from orchestrator_scheduler.engine.concerns import Concern
 from orchestrator_scheduler.engine.effects import Turn
+from orchestrator_scheduler.engine.inputs import Decide
 from orchestrator_scheduler.engine.plan import ExtraStep
 from orchestrator_scheduler.engine.state import Lane
 
@@ -59,6 +61,25 @@ def finished(turn: Turn, lane: Lane, step: Step, result: Result, **details: Any)
         sandbox_denied=False,
         **findings.notes,
         **details,
+    )
+
+
+def asked(turn: Turn, event: str, lane: Lane, step: Step, concern: Concern, **details: Any) -> None:
+    attention_id = concern.attention_id(turn.task.project, turn.task.id)
+    emit(turn, event, lane, step, attention_id=attention_id, question=concern.question, **details)
+    turn.concern(concern)
+
+
+def decided(turn: Turn, lane: Lane, given: Decide, *, delivered: bool) -> None:
+    emit(
+        turn,
+        "approval_decided",
+        lane,
+        turn.task.step_of(lane.job),
+        attention_id=given.attention_id,
+        decision="approved" if given.decision["approved"] else "rejected",
+        answer=given.decision["answer"] or None,
+        delivered=delivered,
     )
 
 

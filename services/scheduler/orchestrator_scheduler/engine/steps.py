@@ -5,6 +5,7 @@ from orchestrator_core.expressions import ExpressionError, compile_expression
 from orchestrator_core.manifests.step import Step
 from orchestrator_core.templates import names_in
 from orchestrator_scheduler.engine import (
+    approvals,
     branches,
     chains,
     invariants,
@@ -49,6 +50,8 @@ def begin(turn: Turn, lane: Lane) -> None:
     match step.mode:
         case "chain":
             chains.begin(turn, lane, step)
+        case "approval":
+            approvals.begin(turn, lane, step)
         case "ticket_scan":
             step_events.started(turn, lane, step)
             lane.done(*tickets.scan_jobs(), Job("end_scan", step.id))

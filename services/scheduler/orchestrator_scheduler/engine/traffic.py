@@ -29,7 +29,10 @@ def line_up(task: Task) -> None:
         lanes = [lane for lane in unfinished if lane.todo or lane.entered != here]
     for lane in lanes:
         lane.is_held = lane in busy
-        if not lane.is_held:
+        if lane.todo and (awaited := lane.job.data.get("awaits")):
+            traffic.deciding[awaited], lane.is_held = lane, True
+            traffic.active += 1
+        elif not lane.is_held:
             traffic.waiting.append(lane)
     find_first_live(task)
 

@@ -5,7 +5,13 @@ from collections.abc import Callable
 from orchestrator_bus.operations.workers import Output, Result, Spill
 from orchestrator_bus.operations.workspaces import ANCHOR
 from orchestrator_core.manifests.step import Capture, Step
-from orchestrator_core.templates import ENGINE_OWNED, OVERRIDABLE, PREVIOUS_OUTPUT
+from orchestrator_core.templates import (
+    ENGINE_OWNED,
+    OVERRIDABLE,
+    PREVIOUS_OUTPUT,
+    names_in,
+    render_text,
+)
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.state import Item, Task, Value
 
@@ -76,6 +82,10 @@ class Variables:
     def text(self, name: str) -> str | None:
         found = self.find(name)
         return found.value if isinstance(found, Spill) else found
+
+    def render(self, template: str) -> str:
+        texts = {name: text for name in names_in(template) if (text := self.text(name)) is not None}
+        return render_text(template, texts)
 
     def everything(self) -> dict[str, str]:
         names = {*ENGINE_OWNED, *OVERRIDABLE, *self.task.plan.variables}

@@ -18,6 +18,7 @@ from orchestrator_core.secrecy import hide_in
 from orchestrator_core.storage.database import Database, Record
 from orchestrator_core.storage.writer import Batch, Writer
 from orchestrator_scheduler import engine, tables
+from orchestrator_scheduler.attention.inbox import Inbox
 from orchestrator_scheduler.engine import inputs
 from orchestrator_scheduler.engine.effects import Errand, Event
 from orchestrator_scheduler.engine.state import Run, Task
@@ -30,6 +31,12 @@ log = structlog.get_logger()
 _OFFERS_PER_BATCH = 500
 _LONGEST_TIMER_SECS = 60  # Timers stand still while a laptop sleeps, and the clock does not.
 
+_FREE_TEXT = {
+    "approval_requested": "question",
+    "agent_question": "question",
+    "approval_decided": "answer",
+}
+
 
 class Board:
     def __init__(
@@ -39,6 +46,7 @@ class Board:
         dispatcher: Dispatcher,
         catalog: Catalog,
         notices: Notices,
+        inbox: Inbox,
     ) -> None:
         self.tasks: dict[str, Task] = {}
         self.errands: asyncio.Queue[tuple[Task, int, Errand]] = asyncio.Queue()  # Once committed.
@@ -48,6 +56,7 @@ class Board:
         self._dispatcher = dispatcher
         self._catalog = catalog
         self._notices = notices
+        self._inbox = inbox
         self._ledger = Ledger(database)
         self._timers: dict[str, tuple[float, asyncio.Handle]] = {}
         self._touched: dict[Task, str] = {}  # In this batch, each with the status that it had.
@@ -56,6 +65,7 @@ class Board:
     def load(self, connection: Connection) -> None:
         self._ledger.load(connection)
         self._dispatcher.load(connection)
+        self._inbox.load(connection)
         self.tasks, self._touched, self._asked = {}, {}, []
         resident = select(tables.tasks).filter_by(resident=True).order_by("number")
         for row in connection.execute(resident).all():
@@ -68,7 +78,7 @@ class Board:
                 self._dispatcher.track(task, run)
             self._wake(task.id, at=0)
         # Those that were at work have their seats before any that waits asks for one.
-        for task in sorted(self.tasks.values(), key=lambda each: each.status == "pending"):
+        for task in sorted(self.tasks.values(), key=_asks_for_seat):
             self._dispatcher.seats.note(task)
 
     def open(self, connection: Connection, row: Record) -> Task:
@@ -88,6 +98,7 @@ class Board:
             task.position.has_worktrees = False  # Whoever deletes it sees to its files.
             self.advance(task, inputs.Fail("deleted"))
             del self._touched[task]
+        self._inbox.forget(task_id)
         self._ledger.remove_task(batch, task_id)
         batch.after_commit(partial(self._announce, task_id, at_rest=True))
 
@@ -97,10 +108,7 @@ class Board:
         try:
             effects = engine.advance(task, given, now)
             self._dispatcher.roster.note_results(task, effects, now)
-            if effects.events and (secrets := self._catalog.secret_values(task.project)):
-                effects.events = [
-                    e._replace(payload=hide_in(e.payload, secrets)) for e in effects.events
-                ]
+            self._mask(task.project, effects.events)
             if (
                 not isinstance(given, inputs.RunProgressed)
                 or effects.events
@@ -109,6 +117,10 @@ class Board:
             ):
                 self._ledger.note(task, effects, now, cause)
             self._dispatcher.note(task, effects)
+            if effects.concerns:
+                self._inbox.hear(task.project, task.id, effects.concerns, self._ledger.last_id)
+            if effects.quarantined:
+                self._inbox.agents.note_missed(task.project, effects.quarantined)
         except OrchestratorError:
             raise
         except Exception as error:
@@ -122,10 +134,8 @@ class Board:
         self, batch: Batch, project: str, task_id: str, event: Event, cause: Cause = None
     ) -> None:
         """Add to the history of a stored task, which need not be loaded for that."""
-        masked = event._replace(
-            payload=hide_in(event.payload, self._catalog.secret_values(project))
-        )
-        self._ledger.note_events(task_id, [masked], time.time(), cause)
+        self._mask(project, [event])
+        self._ledger.note_events(task_id, [event], time.time(), cause)
         batch.after_commit(partial(self._notices.post, task_id))
 
     def note_log(self, task: Task, run: Run, chunks: list[Chunk], *, inline: bool) -> None:
@@ -142,6 +152,7 @@ class Board:
         try:
             self._ledger.write(batch)
             self._dispatcher.roster.save(batch)
+            self._inbox.save(batch)
         except Exception as error:
             # The writer goes on to try smaller batches, so a task is soon alone with its fault.
             if len(self._touched) == 1 and not self._database.is_outage(error):
@@ -155,6 +166,14 @@ class Board:
         for asked in self._asked:
             batch.after_commit(partial(self.errands.put_nowait, asked))
         self._touched, self._asked = {}, []
+
+    def _mask(self, project: str, events: list[Event]) -> None:
+        secrets = self._catalog.secret_values(project)
+        for kind, _, payload, _ in events:
+            if secrets:
+                payload.update(hide_in(payload, secrets))
+            if (key := _FREE_TEXT.get(kind)) and payload[key]:
+                payload[key] = self._inbox.mask(project, payload[key])
 
     def _fill_slots(self) -> None:
         for _ in range(_OFFERS_PER_BATCH):
@@ -202,3 +221,7 @@ class Board:
                 self.advance(task, given)
 
         self._writer.post(change)
+
+
+def _asks_for_seat(task: Task) -> bool:
+    return task.status == "pending" or task.position.lacks_seat

@@ -47,13 +47,13 @@ class Ledger:
             *("stdout_received", "stderr_received"),
         )
         self._upsert_value = database.upsert(tables.variables)
-        self._last_id = self._reserved_id = 0
+        self.last_id = self._reserved_id = 0
         self._clear()
 
     def load(self, connection: Connection) -> None:
         self._clear()
         # Ids are reserved ahead, so that they rise across restarts and deletions at no cost.
-        self._last_id = self._reserved_id = counters.read(connection, "reserved_ids")
+        self.last_id = self._reserved_id = counters.read(connection, "reserved_ids")
 
     def add_task(self, batch: Batch, task: Task, name: str, origin: tuple[str, str] | None) -> None:
         now = time.time()
@@ -87,11 +87,11 @@ class Ledger:
 
     def note_events(self, task_id: str, events: list[Event], now: float, cause: Cause) -> None:
         for kind, item_id, payload, routine in events:
-            self._last_id += 1
+            self.last_id += 1
             self._events.append(
                 {
                     "task_id": task_id,
-                    "id": self._last_id,
+                    "id": self.last_id,
                     "item_id": item_id,
                     "type": kind,
                     "routine": routine,
@@ -104,11 +104,11 @@ class Ledger:
         if not inline:
             run.logged[chunk.stream] = chunk.offset + len(chunk.data)
             self._runs[run] = task
-        self._last_id += 1
+        self.last_id += 1
         self._logs.append(
             {
                 "task_id": task.id,
-                "id": self._last_id,
+                "id": self.last_id,
                 "run_number": run.number,
                 "step": run.step.id,
                 "item_path": run.item.path if run.item else None,
@@ -130,8 +130,8 @@ class Ledger:
         self._write_values(batch)
         batch.write(_INSERT_EVENT, self._events)
         batch.write(_INSERT_LOG, self._logs)
-        if self._last_id > self._reserved_id:
-            self._reserved_id = self._last_id + _IDS_RESERVED_AT_ONCE
+        if self.last_id > self._reserved_id:
+            self._reserved_id = self.last_id + _IDS_RESERVED_AT_ONCE
             counters.write(batch.connection, "reserved_ids", self._reserved_id)
         self._clear()
 

@@ -14,6 +14,8 @@ from sqlalchemy.exc import DBAPIError
 from orchestrator_core.storage.database import Record, unavailable
 from orchestrator_core.storage.upkeep import in_turn
 from orchestrator_core.storage.writer import Batch
+from orchestrator_scheduler.attention import tables as attention
+from orchestrator_scheduler.attention.item import UNRESOLVED
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.tables import events, logs, runs, tasks
 from orchestrator_scheduler.upkeep import archive
@@ -35,13 +37,21 @@ def ended_before(days: int) -> ColumnElement[bool]:
 
 
 async def expire(
-    scheduler: Scheduler, part: Part, days: int, *, archived: bool = False
+    scheduler: Scheduler,
+    part: Part,
+    days: int,
+    *,
+    archived: bool = False,
+    spares_troubled: bool = False,
 ) -> Counter[str]:
     """Remove a part of each task that is old enough. Count the `tasks`, and what they held."""
     async with exclusive:
         await finish_purges(scheduler)
         removed: Counter[str] = Counter()
         query, cursor = _candidates(part).where(ended_before(days)), 0
+        if spares_troubled:
+            theirs = attention.items.c.task_id == tasks.c.id
+            query = query.where(~exists().where(theirs, attention.items.c.state.in_(UNRESOLVED)))
         while found := await scheduler.database.read(partial(_page, query, cursor)):
             if archived:
                 await asyncio.to_thread(_archive, scheduler, found)

@@ -10,6 +10,7 @@ import structlog
 
 from orchestrator_bus.errors import OrchestratorError
 from orchestrator_core.times import format_time
+from orchestrator_scheduler.attention import expiry
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.upkeep import retention
 from orchestrator_scheduler.upkeep.purges import Part
@@ -46,9 +47,14 @@ async def _sweep(scheduler: Scheduler) -> None:
     for part in filter(days.get, days):
         with _noting(errors):
             archived = settings.event_archive_enabled and part != "logs"
-            if counts := await retention.expire(scheduler, part, days[part], archived=archived):
+            counts = await retention.expire(
+                scheduler, part, days[part], archived=archived, spares_troubled=True
+            )
+            if counts:
                 removed[part] = dict(counts)
                 log.info("history_expired", part=part, **counts)
+    with _noting(errors):
+        await expiry.expire(scheduler, 90)
     last_sweep.update(finished_at=format_time(time.time()), removed=removed, errors=errors)
 
 

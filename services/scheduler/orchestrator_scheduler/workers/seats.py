@@ -3,12 +3,12 @@
 from collections import OrderedDict, defaultdict
 
 from orchestrator_core.manifests.workspace import Workspace
-from orchestrator_scheduler.engine.state import Task
+from orchestrator_scheduler.engine.state import UNFINISHED, Task
 from orchestrator_scheduler.resources.catalog import Catalog
 
 
 class Seats:
-    """A task has a seat from before it is admitted until it is at rest."""
+    """A task has a seat from before it is admitted until it is at rest, or waits for a person."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
@@ -25,12 +25,17 @@ class Seats:
     def note(self, task: Task) -> None:
         directory = task.plan.workspace.work_dir
         seated, waiting = self._seated[directory], self._waiting[directory]
-        if task.status == "pending" and task not in seated:
-            waiting[task], task.lacks_seat = None, True
-            self._seat_if_free(task, may_overtake=False)
-        elif task.status == "running":
+        if task.status == "running" and task.awaited:
+            task.position.lacks_seat = True
+            waiting.pop(task, None)
+            seated.discard(task)
+            self._refill(directory)
+        elif task.status == "running" and not task.position.lacks_seat:
             seated.add(task)
-        elif task.status != "pending" and (task.at_rest or task not in seated):
+        elif task.status in UNFINISHED and task not in seated:
+            waiting[task], task.position.lacks_seat = None, True
+            self._seat_if_free(task, may_overtake=False)
+        elif task.status not in UNFINISHED and (task.at_rest or task not in seated):
             waiting.pop(task, None)
             seated.discard(task)
             self._hosts.pop(task.id, None)
@@ -39,7 +44,7 @@ class Seats:
     def lend(self, host: Task, run_id: str, guest: Task) -> None:
         """While a step waits for another task, that task may use the step's seat."""
         self._hosts[guest.id] = (host, run_id)
-        if guest.lacks_seat and guest.status == "pending":
+        if guest in self._waiting.get(guest.plan.workspace.work_dir, ()):
             self._seat_if_free(guest, may_overtake=True)
 
     def keep_for_dying(self, run_id: str, task: Task) -> None:
@@ -78,7 +83,7 @@ class Seats:
             return False
         del waiting[task]
         seated.add(task)
-        task.lacks_seat = False
+        task.position.lacks_seat = False
         self.just_seated.append(task)
         return True
 

@@ -37,6 +37,14 @@ def upgrade() -> None:
         "attention_changes_by_time", "attention_changes", ["project", "created_at"], unique=False
     )
     op.create_table(
+        "attention_gaps",
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("skipped", sa.BigInteger(), nullable=False),
+        sa.Column("first_event", sa.BigInteger(), nullable=False),
+        sa.Column("last_event", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("project"),
+    )
+    op.create_table(
         "attention_items",
         sa.Column("id", ID, nullable=False),
         sa.Column("project", sa.Text(), nullable=False),
@@ -54,11 +62,18 @@ def upgrade() -> None:
         sa.Column("details", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("attention_by_age", "attention_items", ["resolved_at"], unique=False)
+    op.create_index(
+        "attention_by_project",
+        "attention_items",
+        ["project", "state", "severity", "last_occurred_at", "id"],
+        unique=False,
+    )
     op.create_index("attention_by_task", "attention_items", ["task_id", "state"], unique=False)
     op.create_index(
         "attention_in_order",
         "attention_items",
-        ["state", "severity", "last_occurred_at"],
+        ["state", "severity", "last_occurred_at", "id"],
         unique=False,
     )
     op.create_table(
