@@ -173,6 +173,10 @@ class Orchestrator(Engine):
             "Workspace": {"work_dir": ".", "qa_targets": [project]},
             "Workflow": workflow | {"steps": steps},
         }
+        self.apply(project, specs)
+
+    def apply(self, project: str, specs: dict[str, Any]) -> None:
+        """Each spec, by kind, becomes the resource `default`."""
         head = {"apiVersion": "orchestrator.dev/v2", "metadata": {"name": "default"}}
         manifest = json.dumps(
             [{**head, "kind": kind, "spec": spec} for kind, spec in specs.items()]

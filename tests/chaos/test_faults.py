@@ -91,7 +91,9 @@ def test_a_killed_worker_leaves_no_descendant_and_its_task_pauses(own_project):
     assert (paused["status"], events(paused, "task_paused")) == ("paused", [{"reason": "recovery"}])
     assert len(project.lines("pids")) == 1
     (project.path / "go").touch()
-    project.call(ResumeTask(task=task))
+    (item,) = project.attention()
+    assert item["kind"] == "worker_lost" and "step 'a'" in item["summary"].lower()
+    project.act(item, "resume_task")
     assert project.wait(task)["status"] == "completed"
 
 
@@ -104,7 +106,7 @@ def test_a_replay_safe_step_runs_again_after_its_worker_is_killed(own_project):
     done = project.wait(task)
 
     assert [(run["attempt"], run["exit_code"]) for run in done["runs"]] == [(1, -5), (2, 0)]
-    assert done["status"] == "completed"
+    assert (done["status"], project.attention(state="all")) == ("completed", [])
 
 
 def test_the_next_worker_cleans_up_when_the_slots_were_killed_too(own_project):
@@ -127,10 +129,11 @@ def test_a_silent_worker_pauses_its_task_and_its_late_result_counts(own_project)
 
     with frozen(worker):
         assert "may still be running" in project.wait(task)["task"]["reason"]
+        assert "may still be running" in project.next_item()["summary"]
         (project.path / "go").touch()
 
     wait_for(lambda: project.info(task)["task"]["status"] == "completed")
-    assert len(project.lines("pids")) == 1
+    assert (len(project.lines("pids")), project.attention()) == (1, [])
 
 
 def test_a_silent_worker_s_run_is_killed_once_a_later_attempt_exists(own_project):

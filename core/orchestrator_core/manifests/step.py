@@ -223,15 +223,14 @@ class Step(Model):
 
     def _check_approval(self, report: Report) -> None:
         """Whatever is ignored here would leave a gate open, or a person waiting."""
-        written = self.model_fields_set
         if self.builtin == "approval":
-            for field in sorted(written & {"command", "chain_steps", "retry", "is_guard"}):
+            for field in filter(vars(self).get, ("command", "chain_steps", "retry", "is_guard")):
                 remedy = "Remove it, or move it to a step of its own."
                 report.error("step_semantic_conflict", field, "is not for an approval", remedy)
-            if "timeout_secs" in written:
+            if self.timeout_secs:
                 remedy = "Move it to `approval.timeout_secs`."
                 report.error("invalid_value", "timeout_secs", "is for a process", remedy)
-        elif "approval" in written and not report.is_faulty("builtin"):
+        elif "approval" in self.model_fields_set and not report.is_faulty("builtin"):
             message, remedy = "asks nobody by itself", "Give it a step with `builtin: approval`."
             report.error("step_semantic_conflict", "approval", message, remedy)
 

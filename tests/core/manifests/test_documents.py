@@ -73,6 +73,24 @@ def problems(*args, **options):
             "driver_config_invalid",
             "spec.driver.options.cwd",
         ),
+        (
+            "Workflow",
+            "{steps: [{id: a, command: x, approval: {question: Sure}}]}",
+            "step_semantic_conflict",
+            "spec.steps[0].approval",
+        ),
+        (
+            "Workflow",
+            "{steps: [{id: a, builtin: approval, command: x}]}",
+            "step_semantic_conflict",
+            "spec.steps[0].command",
+        ),
+        (
+            "Workflow",
+            "{steps: [{id: a, builtin: approval, timeout_secs: 5}]}",
+            "invalid_value",
+            "spec.steps[0].timeout_secs",
+        ),
         ("StepTemplate", "{prompt: ' '}", "invalid_value", "spec.prompt"),
         ("ExecutionProfile", "{network_mode: deny}", "invalid_value", "spec.network_mode"),
         (
