@@ -17,6 +17,7 @@ def read(stdout, stderr="", exit_code=0, role=None, agent=None, secrets=()):
         metrics=["size"],
         keeps_report=False,
         secrets=secrets,
+        runner=SimpleNamespace(redaction_patterns=["token"]),
     )
     return output.read(assignment, exit_code, stdout, stderr)
 
@@ -39,7 +40,39 @@ def test_where_the_result_object_is_found(stdout):
 def test_odd_values_in_the_result_do_no_harm():
     stdout = '{"confidence": 7, "quality_score": NaN, "artifacts": [3, {"kind": "\\ud800"}]}'
 
-    assert read(stdout)[1] == Findings(confidence=1.0, quality_score=0.0, artifact_kinds=["?"])
+    assert read(stdout)[1] == Findings(
+        quality_score=0.0, artifact_kinds=["?"], notes={"artifacts": ['{"kind":"?"}']}
+    )
+
+
+def test_notes_are_taken_from_the_result_with_no_secret_in_them():
+    result = {
+        "artifacts": [{"kind": "code_change", "files": ["b.py", 7, "a.py", "b.py"]}],
+        "constraints": "keep token=abc123 out",
+        "decisions": ["x" * 1995 + "hunter2-hunter2", {"not": "text"}, " "],
+        "questions": ["Why?"],
+        "open_questions": [],
+    }
+
+    assert read(json.dumps(result), secrets=["hunter2-hunter2"])[1].notes == {
+        "changed_files": ["b.py", "a.py"],
+        "constraints": ["keep token=[REDACTED] out"],
+        "decisions": ["x" * 1995 + "[REDA"],
+        "open_questions": ["Why?"],
+        "artifacts": ['{"kind":"code_change","files":["b.py",7,"a.py","b.py"]}'],
+    }
+
+
+def test_notes_are_bounded():
+    result = {
+        "changed_files": [f"{number}.py" for number in range(5000)],
+        "decisions": [f"{number}{'決' * 9000}" for number in range(60)],
+    }
+
+    notes = read(json.dumps(result))[1].notes
+
+    assert len(notes["changed_files"]) == 50
+    assert notes["decisions"] == ["0" + "決" * 1999]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from orchestrator_bus.operations.workers import Assignment, Findings, Output
-from orchestrator_core.redaction import hide
+from orchestrator_core.redaction import hide, redact
 from orchestrator_core.secrecy import hide_in
 from orchestrator_worker import json_text
 
@@ -14,6 +14,9 @@ KEPT_BYTES = 8 * 2**20
 
 _MOST_PROBLEMS = 1000
 _MOST_REPORT_CHARACTERS = 2**18
+_MOST_NOTES = 50
+_MOST_NOTE_CHARACTERS = 2000
+_MOST_NOTE_BYTES = 6000  # Of each kind. A thousand events have to fit in a message.
 _PROVIDER_ERROR = re.compile(
     r"rate[ -]limited|quota (?:exceeded|exhausted|resets in)|authentication failed|invalid api key",
     re.IGNORECASE,
@@ -52,6 +55,7 @@ def read(
     if reported is not None:
         artifacts = [each for each in _listed(reported, "artifacts") if isinstance(each, dict)]
         findings = _findings(assignment, reported)
+        findings.notes = _notes(assignment, reported, artifacts)
     else:
         artifacts, findings = _ticket_lines(hide(stdout, assignment.secrets)), Findings()
         findings.invalid = _why_invalid(assignment, exit_code, stdout, stderr)
@@ -87,6 +91,39 @@ def _findings(assignment: Assignment, reported: dict[str, Any]) -> Findings:
     if assignment.keeps_report:
         findings.report = json_text.compact(reported)[:_MOST_REPORT_CHARACTERS]
     return findings
+
+
+def _notes(
+    assignment: Assignment, reported: dict[str, Any], artifacts: list[dict[str, Any]]
+) -> dict[str, list[str]]:
+    """What a handoff and the timeline's evidence take from the result object."""
+    files = [name for each in artifacts for name in _texts(each, "files")]
+    found = {
+        "changed_files": [*files, *_texts(reported, "changed_files")],
+        "constraints": _texts(reported, "constraints"),
+        "decisions": _texts(reported, "decisions"),
+        "open_questions": [*_texts(reported, "open_questions"), *_texts(reported, "questions")],
+        "artifacts": [json_text.compact(each) for each in artifacts[:_MOST_NOTES]],
+    }
+    return {kind: _kept(assignment, texts) for kind, texts in found.items() if texts}
+
+
+def _texts(reported: dict[str, Any], key: str) -> list[str]:
+    values = _listed(reported, key) or [reported.get(key)]
+    return [json_text.clean(each) for each in values if isinstance(each, str) and each.strip()]
+
+
+def _kept(assignment: Assignment, texts: list[str]) -> list[str]:
+    kept, room = list[str](), _MOST_NOTE_BYTES
+    for text in list(dict.fromkeys(texts))[:_MOST_NOTES]:
+        # Secrets go before the cut, which could leave half of one.
+        masked = redact(text, assignment.runner.redaction_patterns, assignment.secrets)
+        note = masked[:_MOST_NOTE_CHARACTERS].encode()[:room].decode(errors="ignore")
+        if kept and len(note) < len(masked[:_MOST_NOTE_CHARACTERS]):
+            break
+        kept.append(note)
+        room -= len(note.encode())
+    return kept
 
 
 def _ticket_lines(stdout: str) -> list[dict[str, Any]]:
