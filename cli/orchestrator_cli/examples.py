@@ -49,6 +49,10 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
             "orchestrator task delete $TASK --force": "Delete one",
             "orchestrator task delete --all --status completed --force": "Delete all that are done",
         },
+        "task evidence": {
+            "orchestrator task evidence orchestrator://runs/$RUN": "See a run and its output",
+            "orchestrator task evidence orchestrator://runs/$RUN/stderr": "See one stream",
+        },
         "task info": {"orchestrator task info $TASK -o table": "See its items and runs"},
         "task items": {"orchestrator task items $FAILED_TASK": "See which items failed, and why"},
         "task list": {
@@ -66,6 +70,14 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
         "task resume": {"orchestrator task resume $FAILED_TASK": "Run what failed again"},
         "task retry": {"orchestrator task retry $FAILED_ITEM --force": "Run one item again"},
         "task start": {"orchestrator task start $NEW_TASK": "Start one made with --no-start"},
+        "task timeline": {
+            "orchestrator task timeline $FAILED_TASK": "See what it did, and where it first failed",
+            "orchestrator task timeline $TASK --category failure --follow": "Follow its failures",
+        },
+        "task trace": {
+            "orchestrator task trace $FAILED_TASK": "See its cycles, and what is odd",
+            "orchestrator task trace $TASK --verbose -o json": "Give every run to a program",
+        },
         "task wait": {"orchestrator task wait $TASK --timeout 600": "Wait for it in a script"},
         "task watch": {"orchestrator task watch $RUNNING_TASK --timeout 1": "Glance at progress"},
     },
@@ -115,6 +127,8 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
         },
         "event list": {"orchestrator event list --task $TASK --type step": "List its step events"},
         "event stats": {"orchestrator event stats": "Count the stored events"},
+        "handoff generate": {"orchestrator handoff generate $FAILED_TASK": "Brief the next person"},
+        "handoff get": {"orchestrator handoff get $HANDOFF -o yaml": "Read a stored briefing"},
     },
     "database": {
         "db backup": {"orchestrator db backup backup-$(date +%F)": "Back up to a new directory"},

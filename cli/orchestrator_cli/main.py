@@ -28,6 +28,7 @@ COMMANDS = {
     "event": "event",
     "get": "resources",
     "guide": "guide",
+    "handoff": "handoff",
     "init": "daemon",
     "manifest": "manifests",
     "run": "run",

@@ -5,6 +5,7 @@ import pytest
 
 from orchestrator_bus import locks
 from orchestrator_bus.operations.daemon import Initialize, SetMaintenance
+from orchestrator_bus.operations.history import GenerateHandoff
 from orchestrator_cli.examples import EXAMPLES
 from support.install import Project, resource
 
@@ -29,6 +30,8 @@ VARIABLES = {
     "RUNNING_TASK": lambda project: task_of(project, "sleep 600"),
     "FAILED_TASK": lambda project: project.wait(task_of(project, "false"))["task"]["id"],
     "FAILED_ITEM": lambda project: project.wait(task_of(project, "false"))["items"][0]["id"],
+    "RUN": lambda project: project.wait(task_of(project, "false"))["runs"][0]["id"],
+    "HANDOFF": lambda project: project.call(GenerateHandoff(task=task_of(project, "true")))["id"],
     "KEY": lambda project: project.install.json("secret", "key", "status")["active_key"]["key_id"],
     "REQUEST": lambda project: project.call(Initialize())["request_id"],
 }

@@ -1,5 +1,6 @@
 """`task`."""
 
+import importlib
 import sys
 import time
 from typing import Any, get_args
@@ -114,8 +115,24 @@ def change(request: Operation[TaskChange], form: str) -> None:
     output.show(reply, form, reply["message"])
 
 
+class _Tasks(Group):
+    # Each with its module, which `task list` should not have to wait for.
+    ELSEWHERE = {"evidence": "timeline", "timeline": "timeline", "trace": "trace"}
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return sorted([*self.commands, *self.ELSEWHERE])
+
+    def find(self, name: str) -> click.Command | None:
+        if name not in self.ELSEWHERE:
+            return super().find(name)
+        module = importlib.import_module(f"{__package__}.{self.ELSEWHERE[name]}")
+        command: click.Command = getattr(module, name)
+        return command
+
+
 @click.group(
-    cls=Group, aliases={"new": "create", "rm": "delete", "get": "info", "ls": "list", "log": "logs"}
+    cls=_Tasks,
+    aliases={"new": "create", "rm": "delete", "get": "info", "ls": "list", "log": "logs"},
 )
 def task() -> None:
     """Create, steer and inspect tasks. An id may be cut to any unique prefix."""

@@ -8,6 +8,7 @@ from orchestrator_core.runtime.service import Service, in_background, load_handl
 from orchestrator_core.settings import Settings
 from orchestrator_core.storage.database import Database
 from orchestrator_scheduler import daemon
+from orchestrator_scheduler.history import trace
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.tasks import errands
 from orchestrator_scheduler.upkeep import sweep
@@ -22,7 +23,7 @@ async def serve(settings: Settings, stop: asyncio.Event) -> None:
     database = Database.open(settings, "scheduler", MIGRATIONS)
     link = Link(settings.data_dir.service_socket, "scheduler", settings.instance)
     scheduler = Scheduler(settings, database, link)
-    await scheduler.look(lambda _: None)  # Load before serving.
+    await scheduler.look(lambda batch: trace.note_restart(scheduler, batch))  # It loads first.
     Service("scheduler", link, scheduler, scheduler.outbox).open(scheduler.fleet.note_presence)
     in_background(leases.keep(scheduler))
     in_background(errands.serve(scheduler))

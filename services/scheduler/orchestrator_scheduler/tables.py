@@ -13,6 +13,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    text,
 )
 
 from orchestrator_core.runtime.outbox import outbox_table
@@ -58,6 +59,11 @@ agents = Table(
     required("record", LargeBinary),
 )
 
+# A running task's row is rewritten in every batch, and so would its entry in an index of statuses
+# be. A query has to name this condition to use those indexes.
+NOT_RUNNING = text("status <> 'running'")
+_NOT_RUNNING: dict[str, Any] = {"sqlite_where": NOT_RUNNING, "postgresql_where": NOT_RUNNING}
+
 tasks = Table(
     "tasks",
     metadata,
@@ -86,6 +92,8 @@ tasks = Table(
     required("created_at", Double),
     required("updated_at", Double),
     Index("tasks_by_project", "project", "number"),
+    Index("tasks_by_status", "status", "number", **_NOT_RUNNING),
+    Index("tasks_by_project_and_status", "project", "status", "number", **_NOT_RUNNING),
 )
 
 # Apart from `tasks`, whose row is rewritten in every batch.
@@ -179,4 +187,4 @@ logs = Table(
     sqlite_with_rowid=False,
 )
 
-OF_A_TASK = (plans, items, runs, variables, events, logs)
+OF_A_TASK = [plans, items, runs, variables, events, logs]  # A table of another file adds itself.

@@ -24,7 +24,7 @@ from orchestrator_core.storage.database import Record
 from orchestrator_core.storage.paging import read_page
 from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.scheduler import Scheduler
-from orchestrator_scheduler.tables import events, items, runs, tasks
+from orchestrator_scheduler.tables import NOT_RUNNING, events, items, runs, tasks
 from orchestrator_scheduler.tasks import records, views
 from orchestrator_scheduler.tasks.lookup import find_task, own_project
 from orchestrator_scheduler.upkeep.purges import hidden_up_to
@@ -32,6 +32,7 @@ from orchestrator_scheduler.workers.agents import agent_states
 
 _NEWEST = 1000
 _NEWEST_PLANS = 20
+_MOST_SOUGHT_BY_ID = 1000
 
 
 @handles(ListTasks)
@@ -41,12 +42,25 @@ async def list_tasks(scheduler: Scheduler, call: Call, request: ListTasks) -> Ta
     if project := wanted["project"]:
         await scheduler.look(lambda _: scheduler.catalog.require_project(project))
     query = select(tasks).filter_by(**{key: value for key, value in wanted.items() if value})
+    if request.status == "running":  # They are in no index, but they are all in memory.
+        running = await scheduler.look(lambda _: _running(scheduler, project or None))
+        if len(running) <= _MOST_SOUGHT_BY_ID:
+            query = select(tasks).where(tasks.c.id.in_(running), tasks.c.status == "running")
+    elif request.status:
+        query = query.where(NOT_RUNNING)
 
     def read(connection: Connection) -> TaskPage:
         rows, page = read_page(connection, query, tasks.c.number, request, newest_first=True)
         return TaskPage(tasks=[views.summary(row, has_workers=has_workers) for row in rows], **page)
 
     return await scheduler.database.read(read)
+
+
+def _running(scheduler: Scheduler, project: str | None) -> list[str]:
+    active = scheduler.board.tasks.values()
+    return [
+        task.id for task in active if task.status == "running" and project in (None, task.project)
+    ]
 
 
 @handles(ListItems)
@@ -107,7 +121,7 @@ async def get_task(scheduler: Scheduler, call: Call, request: GetTask) -> TaskDe
             ],
             events=[views.event_info(row) for row in newest(events, "id", pruned)],
             agent_states=[],
-            graph_debug=_adaptive_plans(connection, task.id) if is_adaptive else [],
+            graph_debug=adaptive_plans(connection, task.id) if is_adaptive else [],
             truncated=truncated,
         )
 
@@ -135,7 +149,7 @@ def _step_progress(connection: Connection, task_id: str, plan: Plan) -> list[Ste
     ]
 
 
-def _adaptive_plans(connection: Connection, task_id: str) -> list[dict[str, Any]]:
+def adaptive_plans(connection: Connection, task_id: str) -> list[dict[str, Any]]:
     query = select(events).filter_by(task_id=task_id, type="adaptive_plan_succeeded")
     rows = connection.execute(query.order_by(events.c.id.desc()).limit(_NEWEST_PLANS)).all()
     return [{"task_item_id": row.item_id, **unpack(row.payload)} for row in reversed(rows)]

@@ -80,6 +80,19 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "handoffs",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("cursor", sa.BigInteger(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("generation_secs", sa.Double(), nullable=False),
+        sa.Column("snapshot", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("handoffs_by_task", "handoffs", ["task_id", "cursor"], unique=True)
+    op.create_index("handoffs_by_time", "handoffs", ["project", "created_at"], unique=False)
+    op.create_table(
         "items",
         sa.Column("task_id", ID, nullable=False),
         sa.Column("order_no", sa.Integer(), nullable=False),
@@ -255,6 +268,22 @@ def upgrade() -> None:
         sa.UniqueConstraint("id"),
     )
     op.create_index("tasks_by_project", "tasks", ["project", "number"], unique=False)
+    op.create_index(
+        "tasks_by_project_and_status",
+        "tasks",
+        ["project", "status", "number"],
+        unique=False,
+        sqlite_where=sa.text("status <> 'running'"),
+        postgresql_where=sa.text("status <> 'running'"),
+    )
+    op.create_index(
+        "tasks_by_status",
+        "tasks",
+        ["status", "number"],
+        unique=False,
+        sqlite_where=sa.text("status <> 'running'"),
+        postgresql_where=sa.text("status <> 'running'"),
+    )
     op.create_table(
         "variables",
         sa.Column("task_id", ID, nullable=False),
