@@ -169,7 +169,8 @@ def test_a_checkpoint_is_evidence_too(project):
 
     opened = project.call(OpenEvidence(uri=entry["evidence"][0]["uri"]))
 
-    assert project.git("rev-parse", "--verify", opened["details"]["ref"])
+    assert opened["details"]["ref"] == entry["checkpoint_id"]
+    assert project.git("rev-parse", "--verify", entry["checkpoint_id"])
 
 
 def test_one_cursor_gives_one_handoff_whatever_happens_later(project):

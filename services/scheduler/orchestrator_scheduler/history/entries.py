@@ -98,7 +98,7 @@ class Entries:
                 type="human" if categories.is_person(actor) else "agent", id=actor
             )
         if event.type == "checkpoint_created":
-            entry["checkpoint_id"] = name = f"{self.outline.task_id}:{event.id}"
+            entry["checkpoint_id"], name = payload["ref"], f"{self.outline.task_id}:{event.id}"
             entry["evidence"].append(_evidence("checkpoint", "Checkpoint", f"checkpoints/{name}"))
         return entry
 
