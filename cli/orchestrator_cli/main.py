@@ -29,6 +29,7 @@ COMMANDS = {
     "event": "event",
     "get": "resources",
     "guide": "guide",
+    "handoff": "handoff",
     "init": "daemon",
     "manifest": "manifests",
     "run": "run",
