@@ -68,6 +68,7 @@ class Original:
         [self.task] = filler.rows("tasks", id=task_id)
         self.rows = [(t, row) for t in _OF_A_TASK for row in filler.rows(t, task_id=task_id)]
         self.items = [row for table, row in self.rows if table == "items"]
+        self.attention = filler.rows("attention_items", task_id=task_id)
         outbox = filler.rows("scheduler_outbox")
         [self.audit] = [row for row in outbox if unpack(row["record"])["target_id"] == task_id]
         # So that events and log entries keep their order when they are numbered anew.
@@ -89,11 +90,13 @@ def fill(path: Path, seeds: Seeds, tasks: int, items: int) -> tuple[str, dict[st
             renamed = {original.task["id"]: task["id"], original.items[0]["id"]: filler.new_id()}
             copy_rows(filler, original.rows, renamed, at - original.task["created_at"])
             if original is failed:
-                add_attention(filler, task, renamed[original.items[0]["id"]])
+                add_attention(filler, failed.attention[0], task, renamed[failed.items[0]["id"]])
         largest = copy_wide(filler, wide, items, now - 3000)
         filler.flush()
-        reserve = "UPDATE counters SET value = ? WHERE name = 'reserved_ids'"
-        database.execute(reserve, [filler.last_id])
+        database.executemany(
+            "UPDATE counters SET value = ? WHERE name = ?",
+            [(filler.last_id, "reserved_ids"), (filler.last_change, "attention_changes")],
+        )
         database.commit()
         count = "SELECT count(*) FROM {}".format
         return largest, {name: database.execute(count(name)).fetchone()[0] for name in _COUNTED}
@@ -174,25 +177,21 @@ def as_item(row: Row, number: int) -> Row:
     return row | {name: value for name, value in changes.items() if name in row}
 
 
-def add_attention(filler: Filler, task: Row, item_id: str) -> None:
+def add_attention(filler: Filler, original: Row, task: Row, item_id: str) -> None:
     """The item that a failed task opened. Most have since been claimed and resolved."""
     is_open, opened = filler.random.random() < OPEN_SHARE, task["ended_at"]
     changes = {"opened": opened}
     if not is_open:
         changes |= {"claimed": opened + 300, "resolved": opened + 1800}
-    item = {
+    item = original | {
         "id": f"attn-{filler.random.randbytes(10).hex()}",
         "project": task["project"],
         "task_id": task["id"],
         "task_item_id": item_id,
-        "step_id": "plan",
-        "kind": "step_failed",
-        "severity": "intervention",
         "state": "open" if is_open else "resolved",
         "version": len(changes),
         "last_occurred_at": opened,
         "resolved_at": changes.get("resolved"),
-        "details": pack({}),
     }
     filler.add("attention_items", item)
     for version, (change, at) in enumerate(changes.items(), 1):

@@ -46,7 +46,10 @@ MEASURES = {
         ),
     ],
     "attention": [
-        Measure(f"attention list --project {PROJECT}", "attention.list", {"project": PROJECT})
+        Measure("attention list", "attention.list"),
+        Measure(f"attention list --project {PROJECT}", "attention.list", {"project": PROJECT}),
+        Measure("attention list --state resolved", "attention.list", {"state": "resolved"}),
+        Measure("attention list --kind stalled", "attention.list", {"kind": "stalled"}),  # None is.
     ],
     "timeline": [
         Measure("task timeline {task}", "task.timeline", {"task": "{task}"}),

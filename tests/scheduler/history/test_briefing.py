@@ -52,9 +52,9 @@ def test_with_no_failed_step_another_failure_is_given():
 def test_a_question_is_open_until_it_is_decided_or_its_step_ends():
     task = Recording(step("a"))
     about = task.past[-1].payload
-    task.add("agent_question", **about, decision_id="1", question="Ship it?")
-    task.add("agent_question", **about, decision_id="2", question="Tell them?")
-    task.add("approval_decided", decision_id="1", decision="approved", answer="today")
+    task.add("agent_question", **about, attention_id="1", question="Ship it?")
+    task.add("agent_question", **about, attention_id="2", question="Tell them?")
+    task.add("approval_decided", attention_id="1", decision="approved", answer="today")
 
     assert briefing(task)["open_questions"] == ["Tell them?"]
     assert briefing(task)["decisions"] == ["Ship it? - approved (today)"]

@@ -60,8 +60,8 @@ class _Review:
         self._standing: dict[StepKey, None] = {}  # The steps whose last run failed, in order.
         self._tests: deque[PastEvent] = deque(maxlen=_MOST_LISTED)
         self._notes: dict[str, list[str]] = {name: [] for name in _NOTES.values()}
-        self._asked: dict[str, str] = {}  # The questions, by decision id.
-        self._askers: dict[StepKey, list[str]] = {}  # Each with its decision ids.
+        self._asked: dict[str, str] = {}  # The questions, by Attention item.
+        self._askers: dict[StepKey, list[str]] = {}  # Each with its Attention items.
 
     def take(self, event: PastEvent) -> None:
         kind, payload, state = event.type, event.payload, self._state
@@ -73,10 +73,10 @@ class _Review:
         elif kind in FINISHES:
             self._take_finish(event)
         elif kind in ("approval_requested", "agent_question"):
-            self._asked[payload["decision_id"]] = payload["question"]
-            self._askers.setdefault(event.key, []).append(payload["decision_id"])
-        elif kind == "approval_decided" and payload["decision_id"] in self._asked:
-            question = self._asked.pop(payload["decision_id"])
+            self._asked[payload["attention_id"]] = payload["question"]
+            self._askers.setdefault(event.key, []).append(payload["attention_id"])
+        elif kind == "approval_decided" and payload["attention_id"] in self._asked:
+            question = self._asked.pop(payload["attention_id"])
             answer = f" ({payload['answer']})" if payload.get("answer") else ""
             self._note("decisions", f"{question} - {payload['decision']}{answer}")
         elif categories.of_type(kind) == "failure":
@@ -105,8 +105,8 @@ class _Review:
 
     def _take_finish(self, finish: PastEvent) -> None:
         key = finish.key
-        for decision_id in self._askers.pop(key, ()):  # Its step waits no longer.
-            self._asked.pop(decision_id, None)
+        for attention_id in self._askers.pop(key, ()):  # Its step waits no longer.
+            self._asked.pop(attention_id, None)
         if not finish.is_success and not finish.is_step_failure:
             return
         self._standing.pop(key, None)
