@@ -74,6 +74,8 @@ class Recording(Simulation):
                 found = [f"g{rng.getrandbits(32)}"] * (len(task.items) < 8)
                 self.finish(name(run), code, found, metrics={"size": roll})
             self.feed(inputs.Tick())
+        elif self.awaited and (self.wake_at is None or rng.random() < 0.7):
+            self.decide(rng.random() < 0.7)
         else:
             self.wake_at = max(self.wake_at, self.now)
             self.wait()
