@@ -120,3 +120,12 @@ class RemoveWorktrees(
     task: str
     branch_prefix: str  # Its branches are `<prefix>/<task>/*`.
     unwanted: list[str]
+
+
+class DigestWorkspace(
+    Operation[str], name="workspace.digest_all", service="worker", access=Access.SERVICE
+):
+    """Hash the state of a workspace, less the daemon's data directory. It changes nothing."""
+
+    work_dir: str
+    spared: list[str]

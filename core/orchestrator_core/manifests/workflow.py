@@ -1,7 +1,8 @@
 """Workflow: steps in order, and the rules around them."""
 
 from collections.abc import Iterator
-from typing import Annotated, ClassVar, Literal
+from functools import cached_property
+from typing import Annotated, ClassVar, Literal, NamedTuple, get_args
 
 from pydantic import Field
 
@@ -18,10 +19,13 @@ from orchestrator_core.manifests.model import (
 )
 from orchestrator_core.manifests.report import Path, Report
 from orchestrator_core.manifests.safety import Safety
-from orchestrator_core.manifests.step import Step, walk
+from orchestrator_core.manifests.step import SideEffectClass, Step, walk
 
 MAX_STEPS = 10_000
 UNBOUNDED_CYCLES = 100
+
+_WITHOUT_COMMAND = ("chain", "ticket_scan", "item_select", "loop_guard", "approval")
+_WHAT_A_STEP_DOES = ("mode", "command", "template", "capability")
 
 BranchPrefix = Annotated[
     str,
@@ -31,6 +35,19 @@ BranchPrefix = Annotated[
         "Use letters, digits, `_`, `-`, `.` and `/`.",
     ),
 ]
+
+
+class SideEffects(NamedTuple):
+    kind: SideEffectClass
+    is_declared: bool
+
+    @property
+    def strength(self) -> int:
+        return get_args(SideEffectClass).index(self.kind)
+
+    @property
+    def is_replay_safe(self) -> bool:
+        return self.kind != "non_idempotent_external"
 
 
 class Convergence(Model):
@@ -132,10 +149,34 @@ class Workflow(Model):
     adaptive: Adaptive = Adaptive()
     safety: Safety = Safety()
 
+    def side_effects(self, step: Step, applied: "Workflow | None" = None) -> SideEffects:
+        """What running a step again may do. Undeclared, it may repeat an outside effect.
+
+        A declaration in the workflow as it is now `applied` counts, while the step is the same.
+        """
+        if applied and type(step) is Step and step.id in applied._lineages:
+            twin = applied._lineages[step.id][0]
+            if all(getattr(twin, name) == getattr(step, name) for name in _WHAT_A_STEP_DOES):
+                return applied.side_effects(twin)
+        chains = self._lineages.get(step.id, [step])[1:] if type(step) is Step else []
+        if step.behavior.side_effect_class:
+            return SideEffects(step.behavior.side_effect_class, is_declared=True)
+        if step.mode in _WITHOUT_COMMAND or (step.mode == "self_restart" and not step.command):
+            return SideEffects("none", is_declared=False)
+        around = (chain.behavior.side_effect_class for chain in chains)
+        declared = next(filter(None, around), self.safety.side_effect_class)
+        return SideEffects(declared or "non_idempotent_external", is_declared=bool(declared))
+
     def is_replay_safe(self, step: Step) -> bool:
-        """Whether running the step again can repeat no outside effect. Undeclared, it can."""
-        declared = step.behavior.side_effect_class or self.safety.side_effect_class
-        return declared not in (None, "non_idempotent_external")
+        return self.side_effects(step).is_replay_safe
+
+    @cached_property
+    def _lineages(self) -> dict[str, list[Step]]:
+        """Each step, and the chains that it is in, from the inside out."""
+        found = {step.id: [step] for step in self.steps}
+        for _, step in walk(self.steps):
+            found |= {child.id: [child, *found[step.id]] for child in step.chain_steps}
+        return found
 
     def enabled_steps(self) -> Iterator[tuple[Path, Step]]:
         """With the children of chains."""

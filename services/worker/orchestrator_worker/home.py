@@ -12,6 +12,7 @@ from orchestrator_worker.processes import MARK_VARIABLE
 
 class Home:
     def __init__(self, data_dir: DataDir, worker: str) -> None:
+        self.data_dir = data_dir.path
         self.path = data_dir.private / "workers" / worker
         self.relay_socket = self.path / "relay.sock"
         self.mark = str(self.path)  # On every process of this worker's steps.

@@ -60,7 +60,7 @@ def _problems(request: CheckWorkspace) -> Iterator[PathProblem]:
     for field, path in [("work_dir", "."), *request.paths]:
         try:
             if field == "work_dir":
-                _require_directory(request.work_dir)
+                require_directory(request.work_dir)
             inside(request.work_dir, path)
         except OrchestratorError as error:
             yield PathProblem(
@@ -68,7 +68,7 @@ def _problems(request: CheckWorkspace) -> Iterator[PathProblem]:
             )
 
 
-def _require_directory(work_dir: str) -> None:
+def require_directory(work_dir: str) -> None:
     if not os.path.isdir(work_dir):
         raise OrchestratorError(
             Code.WORK_DIR_NOT_FOUND,
@@ -78,7 +78,7 @@ def _require_directory(work_dir: str) -> None:
 
 
 def _find_items(request: FindItems) -> list[str]:
-    _require_directory(request.work_dir)
+    require_directory(request.work_dir)
     root = os.path.realpath(request.work_dir)
     paths = {_target_file(root, file) for file in request.files}
     for directory in request.directories:

@@ -56,9 +56,8 @@ def _sandboxes(workflow: Workflow, view: ProjectView) -> Iterator[Problem]:
 
 
 def _undeclared_effects(workflow: Workflow, _: ProjectView) -> Iterator[Problem]:
-    steps = (step for _, step in workflow.enabled_steps() if step.command or step.mode == "agent")
-    ids = [step.id for step in steps if not step.behavior.side_effect_class]
-    if ids and not workflow.safety.side_effect_class:
+    effects = {step.id: workflow.side_effects(step) for _, step in workflow.enabled_steps()}
+    if ids := [name for name, e in effects.items() if not (e.is_declared or e.is_replay_safe)]:
         message = f"pauses for a person if a worker is lost during: {', '.join(ids):.300}"
         yield Problem(
             None,

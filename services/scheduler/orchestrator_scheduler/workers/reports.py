@@ -13,7 +13,6 @@ from orchestrator_bus.operations.workers import (
     Result,
 )
 from orchestrator_core.manifests.agent import Agent
-from orchestrator_core.manifests.step import Step
 from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.runtime.service import receives
 from orchestrator_core.secrecy import hide_in
@@ -117,11 +116,5 @@ def _lose(scheduler: Scheduler, task: Task, run: Run) -> None:
 
 
 def _replay_safe(scheduler: Scheduler, task: Task, run: Run) -> bool:
-    """A class declared after the task was made counts, while the step is otherwise the same."""
-    own = run.step
-    same = (own.id, own.command, own.template, own.capability)
-    current = scheduler.catalog.specs(task.project, Workflow).get(task.workflow)
-    for _, step in current.enabled_steps() if current and type(own) is Step else ():
-        if current and (step.id, step.command, step.template, step.capability) == same:
-            return current.is_replay_safe(step)
-    return task.plan.workflow.is_replay_safe(own)
+    applied = scheduler.catalog.specs(task.project, Workflow).get(task.workflow)
+    return task.plan.workflow.side_effects(run.step, applied).is_replay_safe
