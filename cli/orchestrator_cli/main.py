@@ -30,6 +30,7 @@ COMMANDS = {
     "guide": "guide",
     "init": "daemon",
     "manifest": "manifests",
+    "resume": "resume",
     "run": "run",
     "secret": "secret",
     "service": "daemon",

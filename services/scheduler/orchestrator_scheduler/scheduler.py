@@ -84,3 +84,6 @@ class Scheduler:
         if (locator := LOCATORS.get(field)) and (given := getattr(call.request, field, None)):
             with suppress(OrchestratorError):
                 await self.look(lambda batch: locator(batch.connection, call, given))
+        elif field == "task" and (item := getattr(call.request, "item", None)):
+            with suppress(OrchestratorError):  # A slow search, so it stays off the writer.
+                await self.database.read(lambda at: LOCATORS["item"](at, call, item))

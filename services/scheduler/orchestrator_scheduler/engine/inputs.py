@@ -7,6 +7,7 @@ from typing import Any
 from orchestrator_bus.operations.workers import Progress, Result
 from orchestrator_core.manifests.policy import RunnerPolicy
 from orchestrator_scheduler.engine.selection import Candidate
+from orchestrator_scheduler.engine.state import Task
 
 
 @dataclass
@@ -23,6 +24,21 @@ class Start:
 @dataclass
 class Retry:
     item: int  # Its `order_no`.
+
+
+@dataclass
+class RetryFrom:
+    item: int
+    step: str
+
+
+@dataclass
+class Inherit:
+    """In place of Create: go on from a step of another task, with one of its items or with all."""
+
+    parent: Task
+    step: str
+    item: int | None
 
 
 @dataclass
@@ -114,6 +130,8 @@ Input = (
     Create
     | Start
     | Retry
+    | RetryFrom
+    | Inherit
     | Recover
     | Pause
     | Cancel

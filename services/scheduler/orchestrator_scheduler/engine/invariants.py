@@ -6,7 +6,7 @@ from orchestrator_bus.operations.workers import Result
 from orchestrator_bus.operations.workspaces import DigestFiles
 from orchestrator_core.expressions import ExpressionError
 from orchestrator_core.manifests.safety import Invariant, Moment
-from orchestrator_core.manifests.step import Step
+from orchestrator_core.manifests.step import Step, walk
 from orchestrator_scheduler.engine import checkpoints, lifecycle, step_events
 from orchestrator_scheduler.engine.conditions import Facts
 from orchestrator_scheduler.engine.effects import Turn
@@ -30,6 +30,11 @@ def due_after(task: Task, step: Step) -> list[Job]:
         elif step.id in each.checkpoint_filter.steps:
             due.append((each, f"after_step:{step.id}"))
     return _checks(due)
+
+
+def due_within(task: Task, step: Step) -> list[Job]:
+    """For a step that is skipped as done: after it and, if it is a chain, after its own."""
+    return [job for _, each in walk([step], only_enabled=True) for job in due_after(task, each)]
 
 
 def baselines(task: Task, item: Item | None) -> list[Job]:

@@ -9,6 +9,7 @@ from orchestrator_scheduler.engine import (
     lanes,
     lifecycle,
     recovery,
+    rewinding,
     runs,
     starting,
     worktrees,
@@ -60,6 +61,10 @@ def _take(turn: Turn, given: inputs.Input) -> None:
             lifecycle.queue(turn, reset_blocked=given.reset_blocked)
         case inputs.Retry():
             lifecycle.retry(turn, task.items[given.item - 1])
+        case inputs.RetryFrom():
+            rewinding.retry_from(turn, given)
+        case inputs.Inherit():
+            rewinding.inherit(turn, given)
         case inputs.Admit():
             lifecycle.admit(turn)
         case inputs.Pause():

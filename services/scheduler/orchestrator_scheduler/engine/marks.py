@@ -50,13 +50,13 @@ def hold_back(task: Task, lane: Lane, step: Step) -> bool:
             ours.held_back = step.id
         return True
     # An item must not ship either, after a step that all items share was left out.
-    if item and ours.held_back and _ships(task, step):
+    if item and ours.held_back and ships(task, step):
         item.sheet.held_back = step.id
         return True
     return False
 
 
-def _ships(task: Task, step: Step) -> bool:
+def ships(task: Task, step: Step) -> bool:
     is_unguarded = step.mode == "command" and step.role is None and step.prehook is None
     return _is_git_ops(step) or (is_unguarded and not task.plan.workflow.is_replay_safe(step))
 
@@ -68,7 +68,7 @@ def _is_git_ops(step: Step) -> bool:
 def _is_held_by_marks(task: Task, lane: Lane, step: Step) -> bool:
     subjects = [lane.item] if lane.item else _marked_items(task)
     standing = [mark for item in subjects for mark in Standing(task, item).marks]
-    if not standing or not _ships(task, step):
+    if not standing or not ships(task, step):
         return False
     order, position = task.plan.order.get(step.id, -1), task.position
     if _is_git_ops(step):

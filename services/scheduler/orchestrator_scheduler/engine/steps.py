@@ -128,7 +128,7 @@ def _clear(turn: Turn, lane: Lane, step: Step) -> bool:
 def _skip(turn: Turn, lane: Lane, step: Step, reason: str) -> None:
     step_events.emit(turn, "step_skipped", lane, step, reason=reason)
     # What stopped the task may have been the invariant that follows this step.
-    lane.done(*invariants.due_after(turn.task, step) if reason == "already_done" else ())
+    lane.done(*invariants.due_within(turn.task, step) if reason == "already_done" else ())
     if reason == "failure_stands":
         chains.note_held_back(lane)
     is_by_choice = reason in ("prehook_false", "self_referential_unsafe")

@@ -10,7 +10,7 @@ from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.state import Item, Task, Value
 
 _OVERRIDING = ("capture", "word")
-_WITHOUT_OUTPUT = ("ticket_scan", "item_select", "loop_guard")
+WITHOUT_OUTPUT = ("ticket_scan", "item_select", "loop_guard")
 
 
 def remember(turn: Turn, item: Item | None, step: Step, result: Result) -> None:
@@ -19,7 +19,7 @@ def remember(turn: Turn, item: Item | None, step: Step, result: Result) -> None:
     produced = {"build_errors": output.build_errors, "test_failures": output.test_failures}
     if turn.task.plan.reads_output_of(step):
         produced[f"{step.id}_output"] = output.stdout if output.result is None else output.result
-        if step.mode not in _WITHOUT_OUTPUT:
+        if step.mode not in WITHOUT_OUTPUT:
             produced |= {"prev_stdout": output.stdout, "prev_stderr": output.stderr}
     if step.mode in ("self_test", "self_restart"):
         produced[f"{step.mode}_exit_code"] = str(exit_code)

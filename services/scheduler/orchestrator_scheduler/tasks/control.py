@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.broker import ListServices
@@ -29,9 +29,10 @@ from orchestrator_scheduler.engine.lifecycle import STARTABLE, check_retry
 from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.engine.state import Task
 from orchestrator_scheduler.scheduler import Scheduler
+from orchestrator_scheduler.subjects import locates
 from orchestrator_scheduler.tables import tasks
 from orchestrator_scheduler.tasks import records, views
-from orchestrator_scheduler.tasks.lookup import find_item, find_task
+from orchestrator_scheduler.tasks.lookup import find_item, find_task, locate
 
 
 @handles(StartTask)
@@ -70,6 +71,11 @@ async def preview_retry(scheduler: Scheduler, call: Call, request: PreviewRetry)
 
     await scheduler.look(check)
     return views.item_info(row)
+
+
+@locates("item")
+def locate_item(connection: Connection, call: Call, prefix: str) -> None:
+    locate(connection, call, find_item(connection, prefix).task_id)
 
 
 @handles(RetryItem)

@@ -49,7 +49,15 @@ def store(
     origin: tuple[str, str] | None = None,
     cause: Cause = None,
 ) -> Task:
-    """`origin` is the task that spawned this one, and the type of the action that did."""
+    task = add(scheduler, batch, draft, origin)
+    scheduler.board.advance(task, Create(start, paths), cause)
+    return task
+
+
+def add(
+    scheduler: Scheduler, batch: Batch, draft: planning.Draft, origin: tuple[str, str] | None
+) -> Task:
+    """The task still needs its first input. `origin` is its parent's id, and why that made it."""
     scheduler.catalog.require_project(draft.project)
     if counters.read(batch.connection, "maintenance"):
         raise OrchestratorError(
@@ -59,5 +67,4 @@ def store(
         )
     task = draft.to_task()
     scheduler.board.add(batch, task, draft.name, origin)
-    scheduler.board.advance(task, Create(start, paths), cause)
     return task

@@ -6,7 +6,7 @@ from orchestrator_bus.operations.tasks import Rehearsed, RehearsedKind
 from orchestrator_bus.operations.workers import Assignment
 from orchestrator_core.redaction import redact
 from orchestrator_core.templates import render_text
-from orchestrator_scheduler.engine.effects import Effects, Event
+from orchestrator_scheduler.engine.effects import Effects, Event, PutEntry, Spawn
 from orchestrator_scheduler.engine.state import Run
 
 _MOST_ENTRIES = 5000
@@ -35,6 +35,11 @@ class Story:
         self._paths.update((item.id, item.path) for item in effects.items)
         for event in effects.events:
             self._tell_event(event)
+        for _, errand in effects.errands:
+            if isinstance(errand, Spawn):
+                self.add("note", detail=f"spawn a task with the goal: {errand.goal}")
+            elif isinstance(errand, PutEntry):
+                self.add("note", detail=f"store the key {errand.key} in {errand.store}")
 
     def tell_run(self, run: Run, assignment: Assignment, exit_code: int) -> None:
         variables, prompt = dict(assignment.variables), None

@@ -1,0 +1,92 @@
+"""Listing boundaries, and making a plan. Neither changes the task or its workspace."""
+
+import asyncio
+import time
+import uuid
+from itertools import islice
+
+from sqlalchemy import Connection, select
+
+from orchestrator_bus.envelope import pack
+from orchestrator_bus.errors import Code, OrchestratorError
+from orchestrator_bus.operations.resume import BoundaryPage, ListBoundaries, PlanResume, ResumePlan
+from orchestrator_core.runtime.call import Call
+from orchestrator_core.runtime.service import handles
+from orchestrator_core.storage.writer import Batch
+from orchestrator_core.times import format_time
+from orchestrator_scheduler.attention import tables as attention
+from orchestrator_scheduler.resume import boundaries
+from orchestrator_scheduler.resume.review import consequence_of, review
+from orchestrator_scheduler.resume.tables import plans
+from orchestrator_scheduler.scheduler import Scheduler
+from orchestrator_scheduler.tasks.lookup import find_task
+
+_LIFETIME_SECS = 15 * 60
+
+
+@handles(ListBoundaries)
+async def list_boundaries(
+    scheduler: Scheduler, call: Call, request: ListBoundaries
+) -> BoundaryPage:
+    row = await scheduler.database.read(lambda at: find_task(at, call, request.task))
+    seen, start = await review(scheduler, row.id), max(request.cursor, 0)
+
+    def page() -> BoundaryPage:
+        every = boundaries.places(seen.situation, steps_only=request.steps_only)
+        found = [*islice(islice(every, start, None), request.limit + 1)]
+        shown = [seen.describe(place) for place in found[: request.limit]]
+        return BoundaryPage(
+            boundaries=shown, cursor=start + len(shown), done=len(found) == len(shown)
+        )
+
+    return await asyncio.to_thread(page)
+
+
+@handles(PlanResume)
+async def make_plan(scheduler: Scheduler, call: Call, request: PlanResume) -> ResumePlan:
+    def find(connection: Connection) -> str:
+        task_id: str = find_task(connection, call, request.task).id
+        if request.attention_item is not None:
+            _require_attention_item(connection, task_id, request.attention_item)
+        return task_id
+
+    seen = await review(scheduler, await scheduler.database.read(find))
+    task, plan_id = seen.situation.task, f"plan-{uuid.uuid4()}"
+    seen.require_verified()
+    place = await asyncio.to_thread(seen.find, request.boundary)
+    consequence = await consequence_of(scheduler, seen.situation, place, request.mode, plan_id)
+    expires_at = time.time() + _LIFETIME_SECS
+    plan = ResumePlan(
+        id=plan_id,
+        task_id=task.id,
+        boundary=await asyncio.to_thread(seen.describe, place),
+        mode=request.mode,
+        attention_item_id=request.attention_item,
+        expected_state_version=seen.version.text,
+        consequence=consequence,
+        elevated_confirmation_required=bool(consequence["elevation_reasons"]),
+        expires_at=format_time(expires_at),
+        status="planned",
+        request_id=call.request_id,
+    )
+
+    def change(batch: Batch) -> ResumePlan:
+        find_task(batch.connection, call, task.id)  # It may have been deleted meanwhile.
+        row = {"id": plan_id, "project": task.project, "task_id": task.id, "status": "planned"}
+        batch.connection.execute(
+            plans.insert(), row | {"expires_at": expires_at, "plan": pack(plan)}
+        )
+        call.subject.result = ("resume_plan", plan_id)
+        return plan
+
+    return await scheduler.commit(call, change)
+
+
+def _require_attention_item(connection: Connection, task_id: str, item_id: str) -> None:
+    query = select(attention.items.c.id).filter_by(task_id=task_id)
+    if "\0" in item_id or not connection.scalar(query.filter_by(id=item_id)):
+        raise OrchestratorError(
+            Code.INVALID_ARGUMENT,
+            f"task {task_id} has no Attention item {item_id:.60}",
+            "Leave out --attention-item, or find its id with: orchestrator attention list",
+        )
