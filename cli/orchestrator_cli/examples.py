@@ -7,7 +7,9 @@ LEGEND = """\
 In the examples, manifest.yaml declares a workspace, the workflow `hello` with the step `greet`,
 the template `review`, the agent `coder` and the SecretStore `keys`. $TASK is the id of a completed
 task, and $NEW_TASK, $RUNNING_TASK, $FAILED_TASK and $FAILED_ITEM are what they say. $KEY is the
-active key's id. Every command also takes `-v` and `--help`."""
+active key's id.
+$BOUNDARY is one of $STOPPED_TASK's, and $PLAN a plan for it, made at $STATE_VERSION.
+Every command also takes `-v` and `--help`."""
 
 EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
     "resource": {
@@ -68,6 +70,19 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
         "task start": {"orchestrator task start $NEW_TASK": "Start one made with --no-start"},
         "task wait": {"orchestrator task wait $TASK --timeout 600": "Wait for it in a script"},
         "task watch": {"orchestrator task watch $RUNNING_TASK --timeout 1": "Glance at progress"},
+    },
+    "resume": {
+        "resume boundaries": {
+            "orchestrator resume boundaries $FAILED_TASK": "See where it can go on from"
+        },
+        "resume execute": {
+            "orchestrator resume execute $PLAN --expected-state-version $STATE_VERSION"
+            " --reason 'reviewed preview' --idempotency-key resume-1": "Do what was previewed"
+        },
+        "resume plan": {
+            "orchestrator resume plan $STOPPED_TASK --boundary $BOUNDARY"
+            " --mode restart_from_boundary": "Preview a child task that begins at that step"
+        },
     },
     "agent": {
         "agent cordon": {"orchestrator agent cordon coder": "Give it no new steps"},

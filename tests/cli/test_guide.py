@@ -5,6 +5,7 @@ import pytest
 
 from orchestrator_bus import locks
 from orchestrator_bus.operations.daemon import Initialize, SetMaintenance
+from orchestrator_bus.operations.resume import ListBoundaries, PlanResume
 from orchestrator_cli.examples import EXAMPLES
 from support.install import Project, resource
 
@@ -22,6 +23,18 @@ def task_of(project, command, **fields):
     return project.create(workflow="other", **fields)
 
 
+def resume_plan(project):
+    """The same one for all the variables of a line."""
+    if not hasattr(project, "resume_plan"):
+        step = {"id": "a", "command": "false", "behavior": {"side_effect_class": "none"}}
+        project.apply(resource("Workflow", "other", steps=[step]))
+        task = project.wait(project.create(workflow="other"))["task"]["id"]
+        boundary = project.call(ListBoundaries(task=task))["boundaries"][0]["id"]
+        request = PlanResume(task=task, boundary=boundary, mode="restart_from_boundary")
+        project.resume_plan = project.call(request)
+    return project.resume_plan
+
+
 # What an example may name as $VARIABLE. Each is made anew for each line.
 VARIABLES = {
     "TASK": lambda project: project.wait(task_of(project, "echo done"))["task"]["id"],
@@ -29,6 +42,10 @@ VARIABLES = {
     "RUNNING_TASK": lambda project: task_of(project, "sleep 600"),
     "FAILED_TASK": lambda project: project.wait(task_of(project, "false"))["task"]["id"],
     "FAILED_ITEM": lambda project: project.wait(task_of(project, "false"))["items"][0]["id"],
+    "STOPPED_TASK": lambda project: resume_plan(project)["task_id"],
+    "BOUNDARY": lambda project: resume_plan(project)["boundary"]["id"],
+    "PLAN": lambda project: resume_plan(project)["id"],
+    "STATE_VERSION": lambda project: resume_plan(project)["expected_state_version"],
     "KEY": lambda project: project.install.json("secret", "key", "status")["active_key"]["key_id"],
     "REQUEST": lambda project: project.call(Initialize())["request_id"],
 }

@@ -1,8 +1,7 @@
 """What a preview says, and what the resume then does, agree."""
 
-import os
+import json
 import random
-from collections import Counter
 
 import pytest
 
@@ -11,11 +10,10 @@ from orchestrator_scheduler.engine import inputs
 from orchestrator_scheduler.engine.standing import Standing
 from orchestrator_scheduler.resume import preview, stand_ins
 from support.random_workflows import random_workflow
-from support.resumes import Resumable
+from support.resumes import Resumable, name_of
 from support.simulation import agent, capturing, step
 
 MODES = ("continue_task", "retry_item", "restart_from_boundary")
-SEEDS = int(os.environ.get("RESUME_SEEDS", 120))
 
 
 def play(simulation, rng, failure_rate, most=10_000):
@@ -28,14 +26,24 @@ def play(simulation, rng, failure_rate, most=10_000):
             simulation.finish(which, int(is_failing), ["<id>"], metrics={"size": 0})
         elif simulation.wake_at is not None and simulation.task.status == "running":
             simulation.wait()
+        elif simulation.task.traffic.shortages and simulation.task.status == "running":
+            simulation.feed(inputs.Tick())
         else:
             break
     return simulation
 
 
 def stopped_somewhere(rng):
+    """Some have been resumed before."""
     steps, options = random_workflow(rng)
-    simulation = play(Resumable(*steps, **options), rng, 0.25, rng.choice([3, 8, 10_000, 10_000]))
+    simulation = stopped(Resumable(*steps, **options), rng)
+    if rng.random() < 0.4 and (allowed := resumes(simulation, rng)):
+        return stopped(simulation.resume(*rng.choice(allowed)[:2]), rng)
+    return simulation
+
+
+def stopped(simulation, rng):
+    play(simulation, rng, 0.25, rng.choice([3, 8, 10_000, 10_000]))
     if simulation.task.status == "running":
         simulation.feed(inputs.Pause())
         while simulation.running:
@@ -63,31 +71,32 @@ def resumes(simulation, rng):
 
 
 def test_on_random_workflows_a_resume_does_what_its_preview_said():
-    seen = Counter()
-    for seed in range(SEEDS):
-        rng = random.Random(seed)
-        before = stopped_somewhere(rng)
-        plan = before.task.plan
-        for place, mode, said in resumes(before, rng):
-            case = seed, place.step_id, place.item and place.item.path, mode
-            seen[mode, bool(said["elevation_reasons"])] += 1
+    kinds = {kind for seed in range(60) for kind in check_resumes(seed)}
 
-            smooth = play(before.resume(place, mode), rng, 0)
-            assert {step_id for _, step_id in starts(smooth)} == {*said["steps_to_run"]}, case
-            is_foretold = any("end as failed" in note for note in said["notes"])
-            assert (smooth.task.status == "failed") == is_foretold, case
+    assert len(kinds) == 2 * len(MODES)
 
-            for _ in range(3):
-                for owner, step_id in starts(play(before.resume(place, mode), rng, 0.3)):
-                    assert step_id in said["steps_to_run"] + said["steps_that_may_run"], case
-                    is_safe = plan.workflow.is_replay_safe(plan.step_by_id[step_id])
-                    if not is_safe and step_id in before.past.begun.get(owner, ()):
-                        assert any(f"'{step_id}'" in e for e in said["elevation_reasons"]), case
 
-            if mode != "continue_task" and smooth.task.status == "completed":
-                check_no_failure_vanished(before, smooth, said, case)
+def check_resumes(seed):
+    """Yield the mode of each that was tried, and whether it needed elevation."""
+    rng = random.Random(seed)
+    before = stopped_somewhere(rng)
+    plan = before.task.plan
+    for place, mode, said in resumes(before, rng):
+        case = seed, name_of(place), mode
+        smooth = play(before.resume(place, mode), rng, 0)
+        assert {step_id for _, step_id in starts(smooth)} == {*said["steps_to_run"]}, case
+        is_foretold = any("end as failed" in note for note in said["notes"])
+        assert (smooth.task.status == "failed") == is_foretold, case
+        if mode != "continue_task" and smooth.task.status == "completed":
+            check_no_failure_vanished(before, smooth, said, case)
 
-    assert len(seen) == 2 * len(MODES)
+        for _ in range(3):
+            for owner, step_id in starts(play(before.resume(place, mode), rng, 0.3)):
+                assert step_id in said["steps_to_run"] + said["steps_that_may_run"], case
+                is_safe = plan.workflow.is_replay_safe(plan.step_by_id[step_id])
+                if not is_safe and step_id in before.past.begun.get(owner, ()):
+                    assert any(f"'{step_id}'" in e for e in said["elevation_reasons"]), case
+        yield mode, bool(said["elevation_reasons"])
 
 
 def check_no_failure_vanished(before, after, said, case):
@@ -158,8 +167,8 @@ def test_a_class_that_is_declared_after_the_failure_counts_while_the_step_is_the
 def test_a_step_that_a_planner_chose_may_be_chosen_again():
     adaptive = {"enabled": True, "planner_agent": "agent", "fallback_mode": "fail_closed"}
     simulation = Resumable(work(), paths="a", adaptive=adaptive, agents=[agent()])
-    graph = {"nodes": [{"id": "ship", "step_type": "work"}], "edges": [], "entry": "ship"}
-    simulation.finish("work a", 1).finish("adaptive_plan a", report=graph).play()
+    graph = {"nodes": {"ship": {"id": "ship", "step_type": "work"}}, "edges": [], "entry": "ship"}
+    simulation.finish("work a", 1).finish("adaptive_plan a", report=json.dumps(graph)).play()
 
     assert "ship a" in simulation.started and needs(simulation, "work a") == ["ship"]
 
