@@ -2,6 +2,7 @@
 
 import asyncio
 from copy import copy, deepcopy
+from dataclasses import replace
 from types import SimpleNamespace
 
 from orchestrator_scheduler.engine import inputs
@@ -11,6 +12,7 @@ from orchestrator_scheduler.resume.boundaries import Place
 from orchestrator_scheduler.resume.past import Past, Ran
 from orchestrator_scheduler.resume.preview import child_plan, input_for
 from orchestrator_scheduler.resume.review import consequence_of
+from orchestrator_scheduler.resume.sampling import take_sample
 from orchestrator_scheduler.resume.situation import Situation
 from support.simulation import Simulation
 
@@ -31,11 +33,13 @@ class Resumable(Simulation):
     @property
     def situation(self):
         agents = {each.name: each.agent for each in self.agents}
-        return Situation(self.task, self.past, agents, applied=self.applied)
+        situation = Situation(replace(self.task, items=[]), self.past, agents, applied=self.applied)
+        take_sample(situation, self.task.items, lambda *_: True)
+        return situation
 
     @property
     def places(self):
-        return [*boundaries.places(self.situation)]
+        return boundaries.places(self.situation)
 
     def place(self, where):
         """`where` is a step's id, followed by an item's path if it has one."""

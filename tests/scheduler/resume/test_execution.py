@@ -10,7 +10,7 @@ from orchestrator_bus.operations.audit import GetAudit
 from orchestrator_bus.operations.resume import ExecuteResume, ListBoundaries, PlanResume
 from orchestrator_bus.operations.tasks import DeleteTask, ListTasks, PauseTask, ResumeTask
 from support.history import History
-from support.install import events, resource, statuses, until, wait_for
+from support.install import Project, events, resource, statuses, until, wait_for
 
 RESTART = "restart_from_boundary"
 SAFE = {"side_effect_class": "workspace_only"}
@@ -337,3 +337,37 @@ def test_a_refusal_for_the_role_is_filed_in_the_task_s_project(own_project):
     assert refused(project, made).startswith("denied authorization_denied")
     request_id = project.install.fails("task", "retry", item, "--force").split()[-1]
     assert project.call(GetAudit(request_id=request_id, project="default"))["target_id"] == task
+
+
+def test_items_beyond_the_sample_are_listed_retried_and_inherited(project):
+    paths, capture = project.items(130), {"captures": [{"var": "v", "source": "stdout"}]}
+    details = project.run(
+        {"id": "one", "scope": "item", "command": "echo {rel_path}", "behavior": capture},
+        {"id": "two", "scope": "item", "command": "[ -e ../mended ] && echo {v} >>../ran"},
+        spec={"max_parallel": 8, "safety": SAFE},
+    )
+    task = details["task"]["id"]
+    mend(project)
+    pages = project.install.client.stream(ListBoundaries(task=task, limit=131))
+    listed = [each for page in pages for each in page["boundaries"]]
+    assert [each["item_path"] for each in listed] == [*paths, None, None]
+
+    def resumed(boundary, mode):
+        made = project.call(PlanResume(task=task, boundary=boundary["id"], mode=mode))
+        return project.wait(execute(project.call, made)["child_task_id"] or task)
+
+    assert resumed(listed[-1], RESTART)["status"] == "completed"
+    assert sorted(ran(project)) == paths
+    resumed(listed[120], RESTART)
+    assert resumed(listed[125], "retry_item")["task"]["failed_items"] == 129
+    assert ran(project)[130:] == [paths[120], paths[125]]
+
+
+def test_nothing_passes_while_no_worker_is_there(install, tmp_path):
+    project = Project(install.start(), "default", tmp_path / "work")
+    made = plan(project, failed_task(project, **SAFE))
+    install.ok("daemon", "stop")
+    install.spawn("orchestratord", "--foreground", "--workers=0")
+    wait_for(lambda: install.pid("scheduler") and install.pid("auditd"))
+
+    assert "could not be verified: no worker" in refused(project, made)

@@ -8,7 +8,7 @@ import pytest
 from orchestrator_bus import OrchestratorError
 from orchestrator_scheduler.engine import inputs
 from orchestrator_scheduler.engine.standing import Standing
-from orchestrator_scheduler.resume import preview, stand_ins
+from orchestrator_scheduler.resume import preview, sampling
 from support.random_workflows import random_workflow
 from support.resumes import Resumable, name_of
 from support.simulation import agent, capturing, step
@@ -196,7 +196,7 @@ def test_protected_files_are_taken_to_be_as_they_were():
 
 
 def test_the_one_item_that_ran_a_step_is_found_among_many():
-    paths = [f"{number:04}" for number in range(3 * stand_ins.SAMPLED_ITEMS)]
+    paths = [f"{number:04}" for number in range(3 * sampling.FIRST_ITEMS)]
     mail = step("mail", scope="item", when=f"qa_file_path == '{paths[-7]}'")
     said = Resumable(work(), mail, paths=paths).play().preview("work", "restart_from_boundary")
 

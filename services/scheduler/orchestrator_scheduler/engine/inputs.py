@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator_bus.operations.workers import Progress, Result
 from orchestrator_core.manifests.policy import RunnerPolicy
 from orchestrator_scheduler.engine.selection import Candidate
-from orchestrator_scheduler.engine.state import Task
+from orchestrator_scheduler.engine.state import Item, Task
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Inherit:
 
     parent: Task
     step: str
-    item: int | None
+    item: Item | None  # One of the parent's.
 
 
 @dataclass

@@ -38,7 +38,7 @@ def inherit(turn: Turn, given: Inherit) -> None:
     _put_values(turn, None, values_at(cut, parent.values))
     position.generated = parent.position.generated
     items.take_waiting_lists(turn)  # The steps that made them run again.
-    for old in [parent.items[given.item - 1]] if given.item else targets(parent.items, cut):
+    for old in [given.item] if given.item else targets(parent.items, cut):
         new = items.add(turn, old.path, old.label)
         new.sheet, new.tickets = _item_sheet(parent, old, cut), [*old.tickets]
         _put_values(turn, new, values_at(cut, old.values))

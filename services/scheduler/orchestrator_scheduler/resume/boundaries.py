@@ -1,6 +1,5 @@
 """The places that a task can go on from, and what each of them could repeat."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from orchestrator_core.manifests.step import Step
@@ -16,12 +15,14 @@ class Place(NamedTuple):
     item: Item | None = None
 
 
-def places(situation: Situation, *, steps_only: bool = False) -> Iterator[Place]:
-    for item in () if steps_only else situation.task.items:
-        if item.failing:
-            yield Place(_failed_at(situation, item).id, item)
-    for step in situation.task.plan.steps:
-        yield Place(step.id)
+def of_item(situation: Situation, item: Item) -> Place:
+    return Place(_failed_at(situation, item).id, item)
+
+
+def places(situation: Situation) -> list[Place]:
+    """Those of the failed items that were wanted, and then those of the steps."""
+    of_items = [of_item(situation, item) for item in situation.wanted_items]
+    return of_items + [Place(step.id) for step in situation.task.plan.steps]
 
 
 def id_of(task: Task, place: Place) -> str:

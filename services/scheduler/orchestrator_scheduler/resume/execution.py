@@ -19,12 +19,12 @@ from orchestrator_scheduler.engine.state import Task
 from orchestrator_scheduler.resume.boundaries import Place
 from orchestrator_scheduler.resume.past import SPAWN_REASON, read_family
 from orchestrator_scheduler.resume.preview import child_plan, input_for
-from orchestrator_scheduler.resume.review import Review, consequence_of, review
+from orchestrator_scheduler.resume.review import Review, consequence_of, review, with_boundary
 from orchestrator_scheduler.resume.state_version import applied_workflow, last_event
 from orchestrator_scheduler.resume.tables import attempts, plans
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.subjects import locates
-from orchestrator_scheduler.tasks import create
+from orchestrator_scheduler.tasks import create, records
 from orchestrator_scheduler.tasks.lookup import find_task
 from orchestrator_scheduler.tasks.planning import Draft
 
@@ -69,7 +69,7 @@ async def _check(
             "stale resume plan: the state version that was given is not the plan's",
             "Pass the `expected_state_version` that `resume plan` printed with this plan's id.",
         )
-    seen = await review(scheduler, plan["task_id"])
+    seen = await review(scheduler, plan["task_id"], with_boundary(plan["boundary"]["id"]))
     seen.require_verified()
     if seen.version.text != plan["expected_state_version"]:
         raise _stale(plan)
@@ -77,6 +77,9 @@ async def _check(
     now = await consequence_of(scheduler, seen.situation, place, plan["mode"], plan["id"])
     if any(now.get(key) != plan["consequence"].get(key) for key in _PROMISED):
         raise _stale(plan, "it would no longer run the steps that its preview showed")
+    if plan["mode"] == "restart_from_boundary" and not place.item:  # The child takes them all.
+        task = seen.situation.task
+        task.items = await scheduler.database.read(lambda at: [*records.read_items(at, task.id)])
     return seen, place
 
 

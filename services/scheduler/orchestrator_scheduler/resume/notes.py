@@ -12,7 +12,6 @@ from orchestrator_scheduler.resume.boundaries import Place
 from orchestrator_scheduler.resume.obstacles import items_at, others_open
 from orchestrator_scheduler.resume.preview import Trail
 from orchestrator_scheduler.resume.situation import Situation
-from orchestrator_scheduler.resume.stand_ins import SAMPLED_ITEMS
 
 _MOST_NAMED = 10
 
@@ -36,7 +35,7 @@ def notes(situation: Situation, place: Place, mode: Mode, likely: Trail) -> Iter
         now = {step.id: _what_it_does(step) for _, step in situation.applied.enabled_steps()}
         if changed := [e.id for e in plan.steps if now.get(e.id) != _what_it_does(e)]:
             yield f"Changed in the workflow since, but run as they were: {_named(changed)}."
-    if likely.is_full or (len(task.items) > SAMPLED_ITEMS and not place.item):
+    if likely.is_full or (situation.total_items > len(task.items) and not place.item):
         yield "The task is large, so its steps are listed from a sample of its work."
 
 
@@ -63,12 +62,12 @@ def _about_other_items(
     situation: Situation, place: Place, mode: Mode, likely: Trail
 ) -> Iterator[str]:
     task, plan = situation.task, situation.task.plan
-    if not (count := others_open(task, place)):
+    if not (count := others_open(situation, place)):
         return
     if mode != "retry_item":
         yield f"The child leaves out {count} other item(s) that have failed or are unfinished."
         return
-    if unfinished := len(task.items) - task.finished_items:
+    if unfinished := situation.unfinished_items:
         yield f"{unfinished} unfinished item(s) run as well."
     if count > unfinished:
         yield f"{count - unfinished} other item(s) stay failed."

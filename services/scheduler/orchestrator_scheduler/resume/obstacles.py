@@ -29,9 +29,9 @@ def items_at(situation: Situation, place: Place) -> list[Item]:
     return rewinding.targets(situation.typical_items, situation.cut(place.step_id))
 
 
-def others_open(task: Task, place: Place) -> int:
+def others_open(situation: Situation, place: Place) -> int:
     """How many items besides the place's own have failed or are unfinished."""
-    return task.failed_items - 1 + len(task.items) - task.finished_items if place.item else 0
+    return situation.task.failed_items - 1 + situation.unfinished_items if place.item else 0
 
 
 def _obstacles(situation: Situation, place: Place, mode: Mode) -> Iterator[Obstacle]:
@@ -54,13 +54,14 @@ def _obstacles(situation: Situation, place: Place, mode: Mode) -> Iterator[Obsta
     if not items:
         yield f"task {task.id} has no item to go on with", "Continue it, or create a new task."
     if mode == "retry_item":
-        yield from _against_retry(task, place, cut)
+        yield from _against_retry(situation, place, cut)
     else:
-        yield from _against_child(task, place, cut, items)
+        yield from _against_child(situation, place, cut, items)
     yield from _against_leaving_out(situation, cut, items)
 
 
-def _against_retry(task: Task, place: Place, cut: Cut) -> Iterator[Obstacle]:
+def _against_retry(situation: Situation, place: Place, cut: Cut) -> Iterator[Obstacle]:
+    task = situation.task
     if not place.item:
         remedy = "Choose the boundary of a failed item, or use --mode restart_from_boundary."
         yield "retry_item needs a boundary with an item", remedy
@@ -74,16 +75,18 @@ def _against_retry(task: Task, place: Place, cut: Cut) -> Iterator[Obstacle]:
         message = f"task {task.id} is paused past the place that the item would go back to"
         yield message, "Use --mode continue_task first, or --mode restart_from_boundary."
     # Unfinished items begin afresh, and no step may be left out that should follow their work.
-    if task.status == "failed" and task.finished_items < len(task.items):
+    if task.status == "failed" and situation.unfinished_items:
         later = dropwhile(lambda step: not is_of_items(task.plan, step), cut.before.values())
         for step in (each for each in later if not is_of_items(task.plan, each)):
             message = f"unfinished items would begin again, and then miss step '{step.id}'"
             yield message, _instead(task, cut.step)
 
 
-def _against_child(task: Task, place: Place, cut: Cut, items: list[Item]) -> Iterator[Obstacle]:
-    plan = task.plan
-    if count := others_open(task, place):
+def _against_child(
+    situation: Situation, place: Place, cut: Cut, items: list[Item]
+) -> Iterator[Obstacle]:
+    task, plan = situation.task, situation.task.plan
+    if count := others_open(situation, place):
         for step in cut.onward.values():
             if not is_of_items(plan, step) and marks.ships(task, step):
                 yield (

@@ -3,7 +3,7 @@
 import asyncio
 import time
 import uuid
-from itertools import islice
+from itertools import count
 
 from sqlalchemy import Connection, select
 
@@ -16,7 +16,7 @@ from orchestrator_core.storage.writer import Batch
 from orchestrator_core.times import format_time
 from orchestrator_scheduler.attention import tables as attention
 from orchestrator_scheduler.resume import boundaries
-from orchestrator_scheduler.resume.review import consequence_of, review
+from orchestrator_scheduler.resume.review import consequence_of, review, with_boundary
 from orchestrator_scheduler.resume.tables import plans
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.tasks.lookup import find_task
@@ -29,14 +29,22 @@ async def list_boundaries(
     scheduler: Scheduler, call: Call, request: ListBoundaries
 ) -> BoundaryPage:
     row = await scheduler.database.read(lambda at: find_task(at, call, request.task))
-    seen, start = await review(scheduler, row.id), max(request.cursor, 0)
+    start, counted = max(request.cursor, 0), count()
+
+    def is_on_page(*_: object) -> bool:
+        return not request.steps_only and start <= next(counted) < start + request.limit
+
+    seen = await review(scheduler, row.id, is_on_page)
 
     def page() -> BoundaryPage:
-        every = boundaries.places(seen.situation, steps_only=request.steps_only)
-        found = [*islice(islice(every, start, None), request.limit + 1)]
-        shown = [seen.describe(place) for place in found[: request.limit]]
+        task = seen.situation.task
+        failed = 0 if request.steps_only else task.failed_items
+        found = boundaries.places(seen.situation)[max(start - failed, 0) :][: request.limit]
+        cursor = start + len(found)
         return BoundaryPage(
-            boundaries=shown, cursor=start + len(shown), done=len(found) == len(shown)
+            boundaries=[*map(seen.describe, found)],
+            cursor=cursor,
+            done=cursor >= failed + len(task.plan.steps),
         )
 
     return await asyncio.to_thread(page)
@@ -50,7 +58,8 @@ async def make_plan(scheduler: Scheduler, call: Call, request: PlanResume) -> Re
             _require_attention_item(connection, task_id, request.attention_item)
         return task_id
 
-    seen = await review(scheduler, await scheduler.database.read(find))
+    task_id = await scheduler.database.read(find)
+    seen = await review(scheduler, task_id, with_boundary(request.boundary))
     task, plan_id = seen.situation.task, f"plan-{uuid.uuid4()}"
     seen.require_verified()
     place = await asyncio.to_thread(seen.find, request.boundary)

@@ -68,7 +68,7 @@ def input_for(task: Task, place: Place, mode: Mode) -> inputs.Input:
     if mode == "retry_item":
         assert place.item
         return inputs.RetryFrom(place.item.order_no, place.step_id)
-    return inputs.Inherit(task, place.step_id, place.item.order_no if place.item else None)
+    return inputs.Inherit(task, place.step_id, place.item)
 
 
 def child_plan(parent: Task, place: Place, plan_id: str) -> Plan:
@@ -82,7 +82,7 @@ async def preview(
     """It may raise NoWorker."""
 
     def resumed() -> Trail:
-        task, item = stand_ins.copy_of(situation, place.item)
+        task, item = stand_ins.copy_of(situation.task, place.item)
         given = input_for(task, Place(place.step_id, item), mode)
         if isinstance(given, inputs.Inherit):
             plan = child_plan(situation.task, place, plan_id)

@@ -15,6 +15,7 @@ from orchestrator_scheduler.resume.notes import notes
 from orchestrator_scheduler.resume.obstacles import obstacle
 from orchestrator_scheduler.resume.past import Family, read_family, read_past
 from orchestrator_scheduler.resume.preview import preview
+from orchestrator_scheduler.resume.sampling import Wanted, take_sample
 from orchestrator_scheduler.resume.situation import Situation
 from orchestrator_scheduler.resume.state_version import Stored, Version, read_stored, version_of
 from orchestrator_scheduler.scheduler import Scheduler
@@ -70,14 +71,22 @@ class Review(NamedTuple):
         )
 
 
-async def review(scheduler: Scheduler, task_id: str) -> Review:
+def with_boundary(boundary_id: str) -> Wanted:
+    return lambda situation, item: (
+        boundary_id == boundaries.id_of(situation.task, boundaries.of_item(situation, item))
+    )
+
+
+async def review(scheduler: Scheduler, task_id: str, wanted: Wanted) -> Review:
     def read(connection: Connection) -> tuple[Situation, Stored, Family]:
         stored, family = read_stored(connection, task_id), read_family(connection, task_id)
         has_checkpoints = stored.plan.workflow.safety.takes_checkpoints
         past = read_past(connection, family, has_checkpoints=has_checkpoints)
         busy = next((each.id for each in family.members if not each.at_rest), None)
-        task = records.load_task(connection, stored.row)
-        return Situation(task, past, busy=busy), stored, family
+        situation = Situation(records.load_head(connection, stored.row), past, busy=busy)
+        take_sample(situation, records.read_items(connection, task_id), wanted)
+        records.load_runs(connection, situation.task)
+        return situation, stored, family
 
     situation, stored, family = await scheduler.database.read(read)
     version = await version_of(scheduler, stored)

@@ -8,19 +8,21 @@ from orchestrator_core.manifests.policy import RunnerPolicy
 from orchestrator_core.manifests.step import Step
 from orchestrator_core.manifests.workflow import SideEffects, Workflow
 from orchestrator_scheduler.engine.cuts import Cut, cut_at, is_of_items
-from orchestrator_scheduler.engine.standing import Standing
 from orchestrator_scheduler.engine.state import Item, Task
 from orchestrator_scheduler.resume.past import Owner, Past, Ran
 
 
 @dataclass
 class Situation:
-    task: Task
+    task: Task  # It has only a sample of its items, but its counts are of all.
     past: Past
     agents: dict[str, Agent] = field(default_factory=dict)
     runner: RunnerPolicy = field(default_factory=RunnerPolicy)
     applied: Workflow | None = None
     busy: str | None = None  # A task of the family, perhaps this one, that is not at rest.
+    total_items: int = 0
+    typical_items: list[Item] = field(default_factory=list)  # One for each way that items stand.
+    wanted_items: list[Item] = field(default_factory=list)
     _cuts: dict[str, Cut] = field(default_factory=dict)
 
     def cut(self, step_id: str) -> Cut:
@@ -59,24 +61,6 @@ class Situation:
     def begun_steps(self) -> set[str]:
         return set().union(*self.past.begun.values())
 
-    @cached_property
-    def typical_items(self) -> list[Item]:
-        """One item for each way in which items stand, which is few even among 100,000."""
-        kinds: dict[tuple[object, ...], Item] = {}
-        for item in self.task.items:
-            kinds.setdefault(self._kind_of(item), item)
-        return [*kinds.values()]
-
-    def _kind_of(self, item: Item) -> tuple[object, ...]:
-        lane, sheet = item.lane, item.sheet
-        runs = sorted(self.past.latest.get(item.path, {}).items(), key=lambda e: e[1].number)
-        return (
-            (item.status, item.failing, item.sits_out, bool(item.label), bool(item.worktree)),
-            (lane.entered, lane.next_step, *((job.kind, job.subject) for job in lane.todo)),
-            (sheet.halted_by, sheet.held_back, sheet.starts_over, *sheet.spent),
-            tuple(sheet.carried),
-            tuple(mark.order for mark in Standing(self.task, item).marks),
-            tuple((step_id, ran.exit_code == 0) for step_id, ran in runs),
-            frozenset(self.past.begun.get(item.path, ())),
-            frozenset(item.values),
-        )
+    @property
+    def unfinished_items(self) -> int:
+        return self.total_items - self.task.finished_items

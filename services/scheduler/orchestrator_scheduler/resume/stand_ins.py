@@ -10,23 +10,13 @@ from orchestrator_core.manifests.step import Prehook, Step
 from orchestrator_core.manifests.workflow import Finalize, Loop
 from orchestrator_scheduler.engine.plan import Plan, probe_id
 from orchestrator_scheduler.engine.state import UNFINISHED, Item, Task, Traffic
-from orchestrator_scheduler.resume.situation import Situation
-
-SAMPLED_ITEMS = 100  # And one of each further kind.
 
 _ALWAYS = Prehook(when="true")  # Not the same as none, with which a step may be held back.
 
 
-def copy_of(situation: Situation, wanted: Item | None) -> tuple[Task, Item | None]:
-    """The task with a sample of its items, and the wanted one among them."""
-    task = situation.task
-    items = task.items
-    jobs = (job for lane in task.position.lanes for job in lane.todo)
-    if not any(job.kind in ("select", "roll_back") for job in jobs):  # They count the items.
-        running = (run.item for run in task.runs.values())
-        kept = {*items[:SAMPLED_ITEMS], *situation.typical_items, *running, wanted}
-        items = sorted(filter(None, kept), key=lambda item: item.order_no)
-    pair = replace(task, items=items, traffic=Traffic(), first_live=0), wanted
+def copy_of(task: Task, wanted: Item | None) -> tuple[Task, Item | None]:
+    """A whole task with just the items that were sampled, and the wanted one among them."""
+    pair = replace(task, traffic=Traffic(), first_live=0), wanted
     task, wanted = deepcopy(pair, {id(task.plan): task.plan})
     for order_no, item in enumerate(task.items, 1):
         item.order_no = order_no

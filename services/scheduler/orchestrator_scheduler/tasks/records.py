@@ -1,5 +1,7 @@
 """The engine's state as rows, and back."""
 
+from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any
 
@@ -124,8 +126,16 @@ def load_plan(connection: Connection, task_id: str) -> Plan:
 
 
 def load_task(connection: Connection, row: Record) -> Task:
-    item_rows = connection.execute(select(items).filter_by(task_id=row.id).order_by("order_no"))
-    task = Task(
+    task = load_head(connection, row)
+    task.items = [*read_items(connection, task.id)]
+    load_runs(connection, task)
+    return task
+
+
+def load_head(connection: Connection, row: Record) -> Task:
+    """A task without its items and runs."""
+    own = connection.execute(select(variables).filter_by(task_id=row.id, order_no=0))
+    return Task(
         id=row.id,
         project=row.project,
         workspace=row.workspace,
@@ -134,19 +144,31 @@ def load_task(connection: Connection, row: Record) -> Task:
         status=row.status,
         reason=row.reason and row.reason.decode(),
         position=_POSITION.validate_python(unpack(row.position)),
-        items=[_item(each) for each in item_rows],
         finished_items=row.finished_items,
         failed_items=row.failed_items,
+        values={each.name: Value(*unpack(each.value)) for each in own},
     )
-    for each in connection.execute(select(variables).filter_by(task_id=task.id)):
-        owner = task.items[each.order_no - 1] if each.order_no else task
-        owner.values[each.name] = Value(*unpack(each.value))
+
+
+def read_items(connection: Connection, task_id: str) -> Iterator[Item]:
+    query = select(variables).filter_by(task_id=task_id).where(variables.c.order_no > 0)
+    values = iter(connection.execute(query.order_by("order_no")))
+    value = next(values, None)
+    for row in connection.execute(select(items).filter_by(task_id=task_id).order_by("order_no")):
+        item = _item(row)
+        while value and value.order_no == item.order_no:
+            item.values[value.name] = Value(*unpack(value.value))
+            value = next(values, None)
+        yield item
+
+
+def load_runs(connection: Connection, task: Task) -> None:
+    """The last part of loading a task. It must have the items that the runs belong to."""
     for each in connection.execute(select(runs).filter_by(task_id=task.id, ended_at=None)):
         run = _run(task, each)
         task.runs[run.id] = run
         task.silent_runs += run.state == "silent"
     traffic.line_up(task)
-    return task
 
 
 def _details(item: Item) -> dict[str, Any]:
@@ -184,7 +206,8 @@ def _item(row: Record) -> Item:
 
 def _run(task: Task, row: Record) -> Run:
     own_lanes = (lane for lane in task.position.lanes if lane.branch == row.branch)
-    lane = task.items[row.order_no - 1].lane if row.order_no else next(own_lanes)
+    at = bisect_left(task.items, row.order_no, key=lambda item: item.order_no)
+    lane = task.items[at].lane if row.order_no else next(own_lanes)
     return Run(
         id=run_id(task.id, row.number),
         number=row.number,
