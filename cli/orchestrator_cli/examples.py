@@ -5,9 +5,8 @@ tests/cli/test_guide.py runs every line on its own, and says what the line can c
 
 LEGEND = """\
 In the examples, manifest.yaml declares a workspace, the workflow `hello` with the step `greet`,
-the template `review`, the agent `coder` and the SecretStore `keys`. $TASK is the id of a completed
-task, and $NEW_TASK, $RUNNING_TASK, $FAILED_TASK and $FAILED_ITEM are what they say. $KEY is the
-active key's id. $ATTENTION is the Attention item of a failed step, and $APPROVAL of an approval.
+the template `review`, the agent `coder` and the SecretStore `keys`. A variable holds the id of what
+it names: $TASK is a completed task, $KEY the active key, and $ATTENTION the item of a failed step.
 Every command also takes `-v` and `--help`."""
 
 EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
@@ -81,6 +80,19 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
         },
         "task wait": {"orchestrator task wait $TASK --timeout 600": "Wait for it in a script"},
         "task watch": {"orchestrator task watch $RUNNING_TASK --timeout 1": "Glance at progress"},
+    },
+    "resume": {
+        "resume boundaries": {
+            "orchestrator resume boundaries $FAILED_TASK": "See where it can go on from"
+        },
+        "resume execute": {
+            "orchestrator resume execute $PLAN --expected-state-version $STATE_VERSION"
+            " --reason 'reviewed preview' --idempotency-key resume-1": "Do what was previewed"
+        },
+        "resume plan": {
+            "orchestrator resume plan $STOPPED_TASK --boundary $BOUNDARY"
+            " --mode restart_from_boundary": "Preview a child task that begins at that step"
+        },
     },
     "agent": {
         "agent cordon": {"orchestrator agent cordon coder": "Give it no new steps"},

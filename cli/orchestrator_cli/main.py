@@ -32,6 +32,7 @@ COMMANDS = {
     "handoff": "handoff",
     "init": "daemon",
     "manifest": "manifests",
+    "resume": "resume",
     "run": "run",
     "secret": "secret",
     "service": "daemon",

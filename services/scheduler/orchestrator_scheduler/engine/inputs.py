@@ -8,6 +8,7 @@ from orchestrator_bus.operations.attention import Decision
 from orchestrator_bus.operations.workers import Progress, Result
 from orchestrator_core.manifests.policy import RunnerPolicy
 from orchestrator_scheduler.engine.selection import Candidate
+from orchestrator_scheduler.engine.state import Item, Task
 
 
 @dataclass
@@ -24,6 +25,21 @@ class Start:
 @dataclass
 class Retry:
     item: int  # Its `order_no`.
+
+
+@dataclass
+class RetryFrom:
+    item: int
+    step: str
+
+
+@dataclass
+class Inherit:
+    """In place of Create: go on from a step of another task, with one of its items or with all."""
+
+    parent: Task
+    step: str
+    item: Item | None  # One of the parent's.
 
 
 @dataclass
@@ -129,6 +145,8 @@ Input = (
     Create
     | Start
     | Retry
+    | RetryFrom
+    | Inherit
     | Recover
     | Pause
     | Cancel

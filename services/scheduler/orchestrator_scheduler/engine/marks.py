@@ -50,13 +50,13 @@ def hold_back(task: Task, lane: Lane, step: Step) -> bool:
             ours.held_back = step.id
         return True
     # An item must not ship either, after a step that all items share was left out.
-    if item and ours.held_back and _ships(task, step):
+    if item and ours.held_back and ships(task, step):
         item.sheet.held_back = step.id
         return True
     return False
 
 
-def _ships(task: Task, step: Step) -> bool:
+def ships(task: Task, step: Step) -> bool:
     if step.mode == "approval":  # To skip it would be to approve it.
         return False
     is_unguarded = step.mode == "command" and step.role is None and step.prehook is None
@@ -75,7 +75,7 @@ def _is_held_by_marks(task: Task, lane: Lane, step: Step) -> bool:
     place = task.plan.order.get(step.id, len(task.plan.order))
     if any(mark.is_veto and mark.order < place for mark in standing):
         return True
-    if not _ships(task, step):
+    if not ships(task, step):
         return False
     order, position = task.plan.order.get(step.id, -1), task.position
     if _is_git_ops(step):
