@@ -14,7 +14,7 @@ def test_recovering_a_failed_task(own_project, database_flags):
     project = own_project(*database_flags)
     ok, as_json = project.install.ok, project.install.json
     project.workflow(
-        {"id": "plan", "command": "echo plan >> ledger; echo the-plan"},
+        {"id": "plan", "command": "echo plan >> ledger; printf the-plan"},
         {"id": "unit_test", "command": "cat fixed", "behavior": SAFE},
         {"id": "publish", "command": "echo publish {plan_output} >> ledger"},
     )

@@ -94,3 +94,13 @@ def test_work_that_is_rolled_back_at_a_repeated_verdict_is_done_again():
     simulation = Simulation(step("w"), safety={"invariants": invariants}).play(invariant_x=1)
 
     assert resumed(resumed(simulation, invariant_y=1)).started.count("w") == 2
+
+
+def test_a_chain_that_spawned_runs_again_while_one_of_its_steps_stands_failed():
+    children = [step("once", repeatable=False), step("other", safe=True)]
+    chain = step("chain", chain_steps=children, then=[SPAWN])
+    simulation = Simulation(chain, loop={"mode": "fixed", "max_cycles": 2}).play(once=1)
+
+    simulation.feed(inputs.Start())
+
+    assert simulation.play(once=1).task.status == "failed"

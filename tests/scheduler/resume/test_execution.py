@@ -287,30 +287,18 @@ def test_one_of_ten_racing_executions_wins(history):
 def test_a_plan_outlasts_a_restart_and_onlookers_but_not_its_time_or_its_task(history):
     project, install = history.project, history.install
     task, other = failed_task(project, **SAFE), failed_task(project, **SAFE)
-    for owner in (task, other):
-        history.sql(
-            "INSERT INTO attention_items"
-            " (id, project, task_id, kind, severity, state, version, last_occurred_at, details)"
-            " SELECT 'of-' || id, project, id, 'task_failed', 'attention', 'resolved', 1, 1e10,"
-            " position FROM tasks WHERE id = :t",
-            owner,
-        )
+    ours, theirs = (project.next_item(each)["id"] for each in (task, other))
     with pytest.raises(OrchestratorError, match="has no Attention item"):
-        plan(project, task, attention_item=f"of-{other}")
-    old, made = plan(project, task), plan(project, task, attention_item=f"of-{task}")
+        plan(project, task, attention_item=theirs)
+    old, made = plan(project, task), plan(project, task, attention_item=ours)
     history.sql(
         "UPDATE resume_plans SET expires_at = expires_at - :n WHERE id = :t", old["id"], 900
     )
     history.sql(
         "UPDATE resume_plans SET expires_at = expires_at - :n WHERE id = :t", made["id"], 700
     )
-    for number, kind in enumerate(("attention_claimed", "session_lease_expired", "handoff_made")):
-        history.sql(
-            f"INSERT INTO events SELECT task_id, :n, item_id, '{kind}', routine, created_at,"
-            " payload FROM events WHERE task_id = :t AND type = 'task_created'",
-            task,
-            10**9 + number,
-        )
+    install.ok("attention", "claim", ours, "--expected-version=1")
+    install.ok("handoff", "generate", task)
     mend(project)
 
     install.kill("scheduler")

@@ -7,7 +7,7 @@ from orchestrator_scheduler.engine import inputs
 from orchestrator_scheduler.resume import boundaries
 from orchestrator_scheduler.resume.past import Ran
 from support.resumes import Resumable, name_of
-from support.simulation import World, agent, capturing, step
+from support.simulation import World, agent, approval, capturing, step
 
 RESTART = "restart_from_boundary"
 
@@ -141,9 +141,8 @@ def test_unfinished_items_do_not_slip_past_a_task_scoped_step():
 def test_no_resume_starts_after_an_approval_that_does_not_hold(
     scope, number, exit_code, is_approved
 ):
-    steps = step("build"), step("gate", scope=scope), per_item("ship")
-    simulation = Resumable(*steps, paths="a").play(ship=1)
-    vars(simulation.task.plan.step_by_id["gate"])["mode"] = "approval"
+    steps = step("build"), approval(scope=scope), per_item("ship")
+    simulation = Resumable(*steps, paths="a").play().decide().play(ship=1)
     runs = simulation.past.latest["a" if scope == "item" else None]
     runs["gate"] = Ran(number, exit_code, simulation.task.id)
     if number is None:

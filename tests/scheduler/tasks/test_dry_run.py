@@ -58,3 +58,16 @@ def test_a_walk_without_end_is_cut_short(project):
     project.workflow({"id": "x", "command": "true"}, loop={"mode": "fixed", "max_cycles": 10**9})
 
     assert "was stopped here" in project.cli("run", "--dry-run").stderr
+
+
+def test_an_approval_is_given_unless_it_is_stubbed(project):
+    gate = {"id": "gate", "builtin": "approval", "approval": {"question": "Do {goal}?"}}
+    project.workflow(gate, {"id": "ship", "command": "true"})
+
+    given, refused = (
+        project.cli("run", "--dry-run", "-g", "it", *more).stdout
+        for more in ([], ["--stub=gate=1"])
+    )
+
+    assert "[gate] asks: Do it?\n[gate] approved\n[ship] exit 0" in given
+    assert "[gate] rejected\n[ship] skipped" in refused and project.attention(state="all") == []

@@ -50,7 +50,9 @@ class Inbox:
         self._said.clear()
         self._wake_at = 0
 
-    def hear(self, project: str, task_id: str, said: list[Concern | Relief], event_id: int) -> None:
+    def hear(
+        self, project: str, task_id: str, said: list[Concern | Relief], event_id: int = 0
+    ) -> None:
         is_on = self._catalog.policy(project).attention_inbox_enabled
         for each in said:
             if isinstance(each, Relief):

@@ -22,6 +22,7 @@ from orchestrator_scheduler.engine.standing import Standing
 from orchestrator_scheduler.engine.state import Item, Lane, Mark, Task
 
 _LOW_CONFIDENCE = 0.5
+_STOPS: tuple[Kind, ...] = ("task_failed", "worker_lost", "degenerate_loop", "policy_blocked")
 _EXPLAINING: tuple[Kind, ...] = (*FAILURES, "task_spawn_failed", "policy_blocked")
 _HOW: dict[Kind, str] = {
     "step_failed": "failed",
@@ -96,7 +97,12 @@ def note_end(turn: Turn, event: str) -> None:
 
 
 def note_resumed(turn: Turn) -> None:
-    turn.concern(Relief(("task_failed", "worker_lost", "degenerate_loop", "policy_blocked")))
+    turn.concern(Relief(_STOPS))
+
+
+def after_resume(item_id: str | None) -> list[Concern | Relief]:
+    """What a safe resume settles, also when it is a child task that goes on."""
+    return [Relief(all_but(*DECISIONS), item_id=item_id), Relief(_STOPS)]
 
 
 def _raise_marks(turn: Turn, item: Item) -> None:

@@ -2,7 +2,7 @@
 
 from orchestrator_scheduler.engine import items
 from orchestrator_scheduler.engine.effects import Turn
-from orchestrator_scheduler.engine.state import UNFINISHED, Item, Position, Sheet
+from orchestrator_scheduler.engine.state import UNFINISHED, Item, Position, Sheet, Task
 
 
 def begin_again(turn: Turn, only: Item | None) -> None:
@@ -22,7 +22,7 @@ def begin_again(turn: Turn, only: Item | None) -> None:
         children=old.children,
         next_spawn_at=old.next_spawn_at,
         has_worktrees=old.has_worktrees,
-        sheet=_afresh(old.sheet),
+        sheet=_afresh(task, old.sheet),
     )
     if task.items and task.finished_items == len(task.items):
         task.position.cycle, task.position.segment = old.cycle, task.plan.index_of("ending")
@@ -36,12 +36,18 @@ def begin_again(turn: Turn, only: Item | None) -> None:
 def reset(turn: Turn, item: Item) -> None:
     """Give an item a fresh start, in which every step has its turn."""
     items.reopen(turn, item)
-    item.sheet = _afresh(item.sheet)
+    item.sheet = _afresh(turn.task, item.sheet)
 
 
-def _afresh(sheet: Sheet) -> Sheet:
-    """A step that failed runs again even if it is spent, or its failure would just vanish."""
-    spent = [step_id for step_id in sheet.spent if step_id not in sheet.marks]
+def still_spent(task: Task, sheet: Sheet) -> list[str]:
+    """A step that failed runs again, with its chains, or its failure would just vanish."""
+    steps = filter(None, map(task.plan.step_by_id.get, sheet.marks))
+    failed = {each.id for step in steps for each in task.plan.lineage(step)}
+    return [step_id for step_id in sheet.spent if step_id not in failed]
+
+
+def _afresh(task: Task, sheet: Sheet) -> Sheet:
+    spent = still_spent(task, sheet)
     return Sheet(
         starts_over=True,
         spent=spent,

@@ -7,7 +7,7 @@ still counts, their failures included. Whether a resume may start there is for t
 from dataclasses import replace
 
 from orchestrator_core.manifests.step import Step
-from orchestrator_scheduler.engine import items, lifecycle
+from orchestrator_scheduler.engine import items, lifecycle, resuming
 from orchestrator_scheduler.engine.cuts import Cut, cut_at, is_of_items
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.inputs import Inherit, RetryFrom
@@ -55,7 +55,7 @@ def targets(candidates: list[Item], cut: Cut) -> list[Item]:
 def spent_at(task: Task, item: Item | None, cut: Cut) -> list[str]:
     """The steps that no resume repeats, unless they failed or are the very place to go on from."""
     sheet, asked = task.sheet(item), {step.id for step in task.plan.lineage(cut.step)}
-    return [each for each in sheet.spent if each not in sheet.marks and each not in asked]
+    return [each for each in resuming.still_spent(task, sheet) if each not in asked]
 
 
 def values_at(cut: Cut, values: dict[str, Value]) -> dict[str, Value]:
@@ -85,7 +85,7 @@ def _item_sheet(task: Task, item: Item, cut: Cut) -> Sheet:
     old, standing, onward = item.sheet, Standing(task, item), cut.onward.values()
     sheet = _carrying(task, item, cut)
     sheet.marks = {
-        name: replace(mark, cycle=-1)  # Cycles are counted anew.
+        name: replace(mark, cycle=-1, is_raised=False)  # Cycles are counted anew.
         for name, mark in old.marks.items()
         if name in cut.before and mark in standing.marks
     }
@@ -109,6 +109,7 @@ def _carrying(task: Task, item: Item | None, cut: Cut) -> Sheet:
         carried=[*dict.fromkeys([*own, *spent])],
         spawned=[*old.spawned],
         metrics=dict(old.metrics),
+        flagged=[*old.flagged],
     )
 
 

@@ -13,7 +13,7 @@ from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.database import Record
 from orchestrator_core.storage.writer import Batch
-from orchestrator_scheduler.engine import inputs
+from orchestrator_scheduler.engine import attention, inputs
 from orchestrator_scheduler.engine.effects import Event
 from orchestrator_scheduler.engine.state import Task
 from orchestrator_scheduler.resume.boundaries import Place
@@ -113,6 +113,7 @@ def _resume(
     }
     event = Event("resume_executed", plan["boundary"]["task_item_id"], payload)
     board.note_event(batch, row.project, row.id, event, call.cause)
+    scheduler.inbox.hear(row.project, row.id, attention.after_resume(event.item_id))
     board.advance(task, given, call.cause)
     executed = plans.update().filter_by(id=plan["id"])
     batch.connection.execute(executed.values(status="succeeded", child_task_id=child_id))

@@ -78,6 +78,8 @@ def _needs(situation: Situation, steps: list[Step]) -> Iterator[tuple[str, bool]
 
 def _reads(situation: Situation, step: Step) -> set[str]:
     texts, names = [step.command or ""], _names_of(step.prehook.when) if step.prehook else set()
+    if step.mode == "approval":
+        texts.append(step.approval.question)
     if needs_agent(step):
         texts.append(situation.task.plan.prompt_of(step))
         for agent in situation.agents.values():

@@ -5,7 +5,7 @@ import time
 import uuid
 from itertools import count
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from orchestrator_bus.envelope import pack
 from orchestrator_bus.errors import Code, OrchestratorError
@@ -14,7 +14,7 @@ from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
 from orchestrator_core.times import format_time
-from orchestrator_scheduler.attention import tables as attention
+from orchestrator_scheduler.attention import records as attention
 from orchestrator_scheduler.resume import boundaries
 from orchestrator_scheduler.resume.review import consequence_of, review, with_boundary
 from orchestrator_scheduler.resume.tables import plans
@@ -52,13 +52,11 @@ async def list_boundaries(
 
 @handles(PlanResume)
 async def make_plan(scheduler: Scheduler, call: Call, request: PlanResume) -> ResumePlan:
-    def find(connection: Connection) -> str:
-        task_id: str = find_task(connection, call, request.task).id
-        if request.attention_item is not None:
-            _require_attention_item(connection, task_id, request.attention_item)
-        return task_id
+    def find(connection: Connection) -> tuple[str, str | None]:
+        task_id, named = find_task(connection, call, request.task).id, request.attention_item
+        return task_id, None if named is None else _attention_item(connection, task_id, named)
 
-    task_id = await scheduler.database.read(find)
+    task_id, attention_id = await scheduler.database.read(find)
     seen = await review(scheduler, task_id, with_boundary(request.boundary))
     task, plan_id = seen.situation.task, f"plan-{uuid.uuid4()}"
     seen.require_verified()
@@ -70,7 +68,7 @@ async def make_plan(scheduler: Scheduler, call: Call, request: PlanResume) -> Re
         task_id=task.id,
         boundary=await asyncio.to_thread(seen.describe, place),
         mode=request.mode,
-        attention_item_id=request.attention_item,
+        attention_item_id=attention_id,
         expected_state_version=seen.version.text,
         consequence=consequence,
         elevated_confirmation_required=bool(consequence["elevation_reasons"]),
@@ -91,11 +89,12 @@ async def make_plan(scheduler: Scheduler, call: Call, request: PlanResume) -> Re
     return await scheduler.commit(call, change)
 
 
-def _require_attention_item(connection: Connection, task_id: str, item_id: str) -> None:
-    query = select(attention.items.c.id).filter_by(task_id=task_id)
-    if "\0" in item_id or not connection.scalar(query.filter_by(id=item_id)):
+def _attention_item(connection: Connection, task_id: str, prefix: str) -> str:
+    item = attention.find(connection, prefix)
+    if item.task_id != task_id:
         raise OrchestratorError(
             Code.INVALID_ARGUMENT,
-            f"task {task_id} has no Attention item {item_id:.60}",
-            "Leave out --attention-item, or find its id with: orchestrator attention list",
+            f"task {task_id} has no Attention item {item.id}",
+            f"Leave it out, or find its id with: orchestrator attention list --task {task_id}",
         )
+    return item.id

@@ -90,6 +90,10 @@ class Story:
             self.add("finalize", None, self._paths[event.item_id], detail)
         elif kind.endswith("step_finished") and about["exit_code"] < 0:
             self.add("note", step, item, f"fails: {about.get('error')}")
+        elif kind == "approval_requested":
+            self.add("note", step, item, f"asks: {about['question']}")
+        elif kind == "approval_decided":
+            self.add("note", step, item, about["decision"])
         elif kind in _NOTED:
             facts = " ".join(f"{key}={about[key]}" for key in _NOTED_KEYS if key in about)
             self.add("note", detail=f"{kind} {facts}".strip())

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, Protocol
 
+from orchestrator_bus.operations.attention import Decision
 from orchestrator_bus.operations.documents import ReadElements, ReadFrontMatter
 from orchestrator_bus.operations.workers import Assignment, Findings, Output, Result, TicketNews
 from orchestrator_bus.operations.workspaces import (
@@ -49,7 +50,7 @@ class Walk:
         listener: Listener,
         stubs: Mapping[str, int] = {},
     ) -> None:
-        task.plan = _without_assertions(task.plan)
+        task.plan, task.position.lacks_seat = _without_assertions(task.plan), False
         self._task, self._fleet, self._runner = task, fleet, runner
         self._listener, self._stubs = listener, stubs
         self._agents = {each.name: each for each in agents}
@@ -67,6 +68,8 @@ class Walk:
                 given = inputs.Admit()
             elif task.wants_worker:
                 given = inputs.Offer("dry run", "", [*self._agents.values()], self._runner)
+            elif task.traffic.deciding and task.status == "running":
+                given = self._decide()
             elif wake_at is not None:
                 given, now, wake_at = inputs.Tick(), max(now, wake_at), None
             else:
@@ -106,6 +109,12 @@ class Walk:
         findings = Findings(metrics=dict.fromkeys(plan.metrics, 0))
         news = self._keep_tickets(assignment, exit_code)
         return Result(run.id, "exited", exit_code, output=output, findings=findings, tickets=news)
+
+    def _decide(self) -> inputs.Decide:
+        attention_id, lane = next(iter(self._task.traffic.deciding.items()))
+        step_id = lane.job.subject
+        approved, answer = not self._stubs.get(step_id), f"<output of {step_id}>"
+        return inputs.Decide(attention_id, Decision(approved=approved, answer=answer, actor="you"))
 
     def _keep_tickets(self, assignment: Assignment, exit_code: int) -> TicketNews | None:
         if not (duty := assignment.tickets) or self._tickets is None:
