@@ -9,6 +9,7 @@ import os
 import platform
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -18,13 +19,14 @@ import structlog
 import zmq
 
 from orchestrator_bus import envelope, operations, sockets
-from orchestrator_bus.access import Access, Caller, covers
+from orchestrator_bus.access import ROLES, Access, Caller, covers
 from orchestrator_bus.channel import Channel
 from orchestrator_bus.data_dir import DataDir
 from orchestrator_bus.envelope import Frames, Header
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.local_role import LocalRole
 from orchestrator_bus.operation import Declaration
+from orchestrator_bus.operations.audit import RecordCall
 from orchestrator_bus.operations.broker import Presence, Register, ServiceInfo
 from orchestrator_bus.version import VERSION
 
@@ -162,14 +164,37 @@ class Broker:
             )
         declaration = operation.declaration
         caller = self._identify(peer, header)
-        # The owning service refuses a mutation itself, because it has to record the denial.
-        if not declaration.target:
-            declaration.check_access(caller)
-        if declaration.service != "broker":
-            self._forward(Asked(peer, header), declaration, caller, body)
+        asked, is_own = Asked(peer, header), declaration.service == "broker"
+        is_for_clients = declaration.access in ROLES
+        if is_for_clients:
+            is_watched = caller.access in ROLES and self._local_role.get().audit_all_reads
+            header["watched"] = peer.route.hex() if is_watched else ""
+        # Any other call is refused by its service, which knows what to file the denial under.
+        if is_own or not is_for_clients:
+            try:
+                declaration.check_access(caller)
+            except OrchestratorError:
+                if self._have_recorded(asked, caller):
+                    return
+                raise
+        if not is_own:
+            self._forward(asked, declaration, caller, body)
             return
         reply = self._own[declaration.name](peer, body)
+        if is_for_clients and header["watched"]:
+            one_way = header.copy()
+            one_way.pop("tag", None)
+            self._have_recorded(Asked(peer, one_way), caller)
         peer.send(envelope.encode({"kind": "reply", "tag": header.get("tag", 0)}, reply))
+
+    def _have_recorded(self, asked: Asked, caller: Caller) -> bool:
+        """Hand a call over to auditd, and say whether it is there to take it."""
+        body = envelope.pack(RecordCall(operation=asked.header["op"]))
+        header = asked.header | {"op": RecordCall.declaration.name, "to": "auditd"}
+        with suppress(OrchestratorError):
+            self._forward(Asked(asked.peer, header), RecordCall.declaration, caller, body)
+            return True
+        return False
 
     def _forward(self, asked: Asked, declaration: Declaration, caller: Caller, body: bytes) -> None:
         service = declaration.service
@@ -197,7 +222,7 @@ class Broker:
 
     def _identify(self, peer: Peer, header: Header) -> Caller:
         if peer.door.access is None:
-            return Caller(f"uid:{peer.uid}", self._local_role.get())
+            return Caller(f"uid:{peer.uid}", self._local_role.get().max_role)
         if peer.registration is None:
             if header["op"] != Register.declaration.name:
                 raise OrchestratorError(Code.SERVICE_UNAVAILABLE, "the caller is not registered")
@@ -205,7 +230,7 @@ class Broker:
         match header.get("run"):
             case [str(run), str(project)] if peer.door.access == Access.WORKER:
                 # A step never holds more than an operator, or than the person at the socket.
-                trusted = covers(self._local_role.get(), Access.OPERATOR)
+                trusted = covers(self._local_role.get().max_role, Access.OPERATOR)
                 role = Access.OPERATOR if trusted else Access.READ_ONLY
                 return Caller(f"run:{run}", role, project=project)
         return Caller(peer.registration.instance, peer.door.access)

@@ -50,6 +50,7 @@ class Client:
         *,
         idempotency_key: str | None = None,
         reason: str | None = None,
+        reason_code: str | None = None,
         request_id: str | None = None,
     ) -> Reply:
         """Send a request and return its reply, or raise OrchestratorError.
@@ -60,7 +61,7 @@ class Client:
         header = self._header(request, request_id)
         if request.declaration.target:
             header["key"] = idempotency_key or header["id"]
-            header["reason_code"] = request.declaration.reason_code
+            header["reason_code"] = reason_code or request.declaration.reason_code
         if reason:
             header["reason"] = reason
         return self._send_until_answered(header, request, self.patience)
@@ -196,7 +197,6 @@ class _Connection:
             Code.DEADLINE_EXCEEDED,
             f"the {request.declaration.service} did not answer in time",
             "See what is running with: orchestrator service list",
-            request_id=header["id"],
         )
 
     def close(self) -> None:

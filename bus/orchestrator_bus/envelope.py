@@ -11,6 +11,7 @@ from orchestrator_bus.errors import Code, OrchestratorError
 
 PROTOCOL = 1
 MAX_MESSAGE_BYTES = 32 * 2**20
+MAX_REASON_BYTES = 500
 
 Frames = tuple[bytes, bytes]
 
@@ -28,7 +29,8 @@ class Header(TypedDict, total=False):
     reason: str
     token: str  # A step's credential, which its worker exchanges for `run`.
     run: list[str]  # Run id and project; believed only from a worker.
-    caller: list[Any]  # Stamped by the broker.
+    caller: list[Any]  # Stamped by the broker, as is the next.
+    watched: str  # The caller's connection, if its reads are to be recorded.
 
 
 _TYPES: dict[str, type | tuple[type, ...]] = {
@@ -38,11 +40,11 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
     "run": list,
 }
 _TEXT_RULES = {
-    "id": (r"[A-Za-z0-9_.:-]{1,128}", "a request id is 1 to 128 of A-Z a-z 0-9 - _ . :"),
     "key": (r"[^\0]{1,128}", "an idempotency key is 1 to 128 characters"),
     "reason_code": (r"[^\0]{1,64}", "a reason code is 1 to 64 characters"),
-    "reason": (r"[^\0]{1,500}", "a reason is 1 to 500 characters"),
+    "reason": (r"[^\0]+", "a reason is some text without a NUL"),
 }
+_REQUEST_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 
 
 class _Packer(threading.local):
@@ -100,8 +102,9 @@ def seal(header: Header) -> bytes:
     return pack(header)
 
 
-def encode_error(request: Header, error: OrchestratorError) -> Frames:
-    body = {**vars(error), "request_id": request.get("id")}
+def encode_error(request: Header, error: OrchestratorError, *, is_logged: bool = False) -> Frames:
+    """An error has the request's id only if the audit log, or the daemon's, has it too."""
+    body = {**vars(error), "request_id": request.get("id") if is_logged else None}
     return encode({"kind": "error", "tag": request.get("tag", 0)}, body)
 
 
@@ -132,7 +135,16 @@ def check_request(header: Header) -> None:
             f"the sender speaks protocol {header.get('v')!r:.20} and the broker speaks {PROTOCOL}",
             "Install the same version of Agent Orchestrator on both sides.",
         )
-    for name in _TEXT_RULES.keys() & header.keys():
-        pattern, rule = _TEXT_RULES[name]
-        if not re.fullmatch(pattern, str(header.get(name))):
-            raise OrchestratorError(Code.INVALID_ARGUMENT, rule)
+    if "id" in header and not _REQUEST_ID.fullmatch(header["id"]):
+        rule = "a request id is 1 to 128 of A-Z a-z 0-9 - _ . :"
+        raise OrchestratorError(Code.INVALID_ARGUMENT, rule)
+
+
+def check_reasons(header: Header) -> None:
+    """The owning service checks what a mutation says of itself, so that it can record a refusal."""
+    for name, (pattern, rule) in _TEXT_RULES.items():
+        if name in header and not re.fullmatch(pattern, str(header.get(name))):
+            raise OrchestratorError(Code.INVALID_ARGUMENT, rule, "Correct it, and ask again.")
+    if (size := len(header.get("reason", "").encode())) > MAX_REASON_BYTES:
+        message = f"a reason is at most {MAX_REASON_BYTES} bytes of UTF-8, and this one has {size}"
+        raise OrchestratorError(Code.INVALID_ARGUMENT, message, "Shorten it.")

@@ -52,7 +52,11 @@ def require(caller: Caller, needed: Access, action: str) -> None:
     if covers(caller.access, needed):
         return
     if needed in (Access.WORKER, Access.SERVICE):
-        raise OrchestratorError(Code.AUTHORIZATION_DENIED, f"only a {needed} may call {action}")
+        raise OrchestratorError(
+            Code.AUTHORIZATION_DENIED,
+            f"only a {needed} may call {action}",
+            "No role allows it. See what you can do with: orchestrator guide",
+        )
     raise OrchestratorError(
         Code.AUTHORIZATION_DENIED,
         f"{action} needs the role {needed}, and {caller.actor} holds {caller.access}",

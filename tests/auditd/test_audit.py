@@ -3,6 +3,7 @@ import sqlite3
 
 import pytest
 
+from orchestrator_bus.operations.stores import PutEntry
 from support.install import Project, resource, wait_for
 
 
@@ -91,3 +92,28 @@ def test_mutations_go_on_without_auditd_and_it_catches_up(install, tmp_path):
     assert [each["action"] for each in install.json("audit", "list", "-p", "p")] == [
         "resource.workspace.apply"
     ]
+
+
+def test_each_page_says_how_to_get_the_next(own_project, database_flags):
+    project = own_project(*database_flags)
+    for number in range(6):
+        project.call(PutEntry(store="s", key=str(number), value="v"))
+    filters = ("audit", "list", "--action", "store.put", "--status", "succeeded")
+    everything = project.install.json(*filters, "-p", "default")
+
+    seen, more = [], []
+    for _ in range(3):
+        done = project.cli(*filters, "-l", 2, "-o", "json", *more)
+        seen, more = seen + json.loads(done.stdout), done.stderr.split()[-2:]
+        project.call(PutEntry(store="s", key="later", value="v"))
+
+    assert (len(seen), seen, more) == (6, everything, [])
+    assert "is not a cursor" in project.cli(*filters, "--cursor", 999).stderr
+
+
+def test_a_record_of_another_project_is_pointed_to(project, daemon):
+    request = project.call(PutEntry(project=project.name, store="s", key="k", value="v"))
+
+    missed = daemon.fails("audit", "get", request["request_id"], "-p", "default")
+
+    assert f"filed under project {project.name}" in missed

@@ -5,31 +5,16 @@ import time
 
 import msgpack
 import pytest
-import zmq
 from pydantic import TypeAdapter
 
-from orchestrator_bus import Code, OrchestratorError, envelope, operations, sockets
-from orchestrator_bus.access import ROLES, Access
+from orchestrator_bus import OrchestratorError, envelope, operations
+from orchestrator_bus.access import ROLES
 from orchestrator_bus.operations.broker import ListServices, Register
 from orchestrator_bus.operations.resources import ApplyManifest
 from orchestrator_bus.operations.tasks import ListTasks
 from support.examples import example
 from support.install import resource
-
-
-def exchange(path, *frames):
-    """Send raw frames, and return the kind and body of the answer."""
-    with sockets.open_socket(zmq.DEALER) as dealer:
-        dealer.connect(sockets.endpoint(path))
-        dealer.send_multipart(frames)
-        assert dealer.poll(20_000)
-        head, body = dealer.recv_multipart()
-    return envelope.unpack(head)["kind"], envelope.unpack(body)
-
-
-def head(op, **fields):
-    return msgpack.packb({"v": 1, "kind": "request", "tag": 1, "op": op, **fields})
-
+from support.wire import exchange, head
 
 EMPTY = msgpack.packb({})
 
@@ -77,13 +62,6 @@ def test_a_worker_cannot_register_as_the_scheduler(daemon):
 
     assert body["code"] == "authorization_denied"
     assert daemon.pid("scheduler") != 1
-
-
-def test_a_request_without_an_envelope_is_recorded_as_a_legacy_client_s(daemon):
-    exchange(daemon.data.client_socket, head("daemon.init", id="bare-1"), EMPTY)
-
-    record = daemon.json("audit", "get", "bare-1")
-    assert (record["reason_code"], record["idempotency_key"]) == ("legacy_client", "legacy:bare-1")
 
 
 def test_the_data_directory_and_socket_are_private(daemon):
@@ -141,16 +119,3 @@ def test_a_valid_request_can_be_made_from_any_declaration(name):
     sent = envelope.unpack(envelope.pack(example(operation)))
 
     assert isinstance(TypeAdapter(operation).validate_python(sent), operation)
-
-
-def test_a_read_only_caller_is_denied_every_mutation_and_each_denial_is_recorded(install):
-    install.start("--uds-max-role=read-only")
-    mutations = [each for each in operations.load_all().values() if each.declaration.target]
-
-    for operation in mutations:
-        assert operation.declaration.access in (Access.OPERATOR, Access.ADMIN)
-        with pytest.raises(OrchestratorError) as denied:
-            install.client.call(example(operation))
-        assert denied.value.code == Code.AUTHORIZATION_DENIED
-        record = install.json("audit", "get", denied.value.request_id)
-        assert (record["status"], record["action"]) == ("denied", operation.declaration.name)

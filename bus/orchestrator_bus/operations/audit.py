@@ -64,7 +64,7 @@ class ListAudit(Operation[AuditPage], name="audit.list", service="auditd", acces
     since: str | None = None  # RFC 3339, inclusive.
     until: str | None = None  # RFC 3339, exclusive.
     limit: int = field(default=100, metadata={"ge": 1, "le": 500})
-    cursor: int = 0
+    cursor: int = field(default=0, metadata={"ge": 0, "lt": 2**63})
 
 
 class GetAudit(Operation[AuditRecord], name="audit.get", service="auditd", access=Access.READ_ONLY):
@@ -78,6 +78,15 @@ class VerifyAudit(
     Operation[Verdict], name="audit.verify", service="auditd", access=Access.READ_ONLY
 ):
     """Check the hash chain, and name the first record that breaks it."""
+
+
+class RecordCall(Operation[None], name="audit.record", service="auditd", access=Access.SERVICE):
+    """Record a call that ended at the broker, which sends this under that call's own header.
+
+    If the caller may not make that call, the answer is the denial.
+    """
+
+    operation: str
 
 
 class ReadOutbox(Operation[OutboxPage], name="scheduler.outbox", access=Access.SERVICE):

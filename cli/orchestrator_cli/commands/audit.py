@@ -42,6 +42,13 @@ def audit() -> None:
     show_default=True,
     help="At most this many.",
 )
+@click.option(
+    "--cursor",
+    type=click.IntRange(0),
+    default=0,
+    metavar="CURSOR",
+    help="Go on from the page that printed this.",
+)
 @output_option("table")
 def list_records(form: str, **filters: Any) -> None:
     """List a project's audit records, newest first."""
@@ -49,9 +56,8 @@ def list_records(form: str, **filters: Any) -> None:
     for service in page["behind"]:
         output.note(f"Warning: the {service} is not running, so its newest records may be missing.")
     if not page["done"]:
-        output.note(
-            f"Showing the newest {len(page['records'])} records; use --to to see older ones."
-        )
+        count = len(page["records"])
+        output.note(f"Showing {count} record(s); for older ones, add --cursor {page['cursor']}")
     output.show_rows(page["records"], form, _COLUMNS)
 
 

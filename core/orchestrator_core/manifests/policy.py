@@ -1,11 +1,18 @@
-"""RuntimePolicy and ExecutionProfile: how a step's process is started."""
+"""RuntimePolicy and ExecutionProfile: what a project allows, and how its steps are started."""
 
-from collections.abc import Iterable
+import difflib
+import re
+from collections.abc import Iterable, Iterator
 from functools import reduce
+from operator import getitem
 from typing import Annotated, Any, ClassVar, Literal
 
+from pydantic import ConfigDict, Field
+
 from orchestrator_core.manifests.model import Model, Positive, Text, matching
+from orchestrator_core.manifests.reader import Map
 from orchestrator_core.manifests.report import Report
+from orchestrator_core.projects import SYSTEM_PROJECT
 
 # These are read from `_system` alone.
 SYSTEM_FLAGS = ("session_read_enabled", "session_control_enabled", "session_reclaim_enabled")
@@ -14,6 +21,9 @@ BINDING: list[tuple[str, object]] = [
     ("action_audit_mode", "enforced"),
     ("elevated_resume_enabled", False),
 ]
+_METRICS = "observability.process_metrics"
+
+_Ignored = tuple[tuple[str, ...], str]  # The path of a field, and why it does not count.
 
 Host = Annotated[
     str,
@@ -49,13 +59,41 @@ class RunnerPolicy(Model):
 
 
 class ResumePolicy(Model):
+    closed: ClassVar[bool] = True
+
     auto: bool = True
+
+
+class ProcessMetrics(Model):
+    closed: ClassVar[bool] = True
+
+    enabled: bool = True
+    ui_telemetry_enabled: bool = True
+    max_window_days: Annotated[int, Field(ge=1, le=365)] = 30
+    retention_days: Annotated[int, Field(ge=1, le=36_500)] = 90
+
+
+class Observability(Model):
+    """Its other keys are for other programs, and are stored as given."""
+
+    model_config = ConfigDict(extra="allow")
+
+    process_metrics: ProcessMetrics = ProcessMetrics()
+
+    @classmethod
+    def _known_fields(cls, data: Map, report: Report) -> dict[str, Any]:
+        others = {key: value for key, value in data.items() if key not in cls.model_fields}
+        return others | super()._known_fields(data, report)
+
+    @classmethod
+    def unknown_key(cls, report: Report, key: str) -> None:
+        _refuse_if_like(report, key, [*FLAGS, _METRICS], cutoff=0.85)
 
 
 class RuntimePolicy(Model):
     runner: RunnerPolicy = RunnerPolicy()
     resume: ResumePolicy = ResumePolicy()
-    observability: dict[str, Any] = {}
+    observability: Observability = Observability()
     action_audit_mode: Literal["compatibility", "enforced"] = "compatibility"
     attention_inbox_enabled: bool = True
     handoff_enabled: bool = True
@@ -65,14 +103,59 @@ class RuntimePolicy(Model):
     session_control_enabled: bool = False
     session_reclaim_enabled: bool = True
 
+    @classmethod
+    def unknown_key(cls, report: Report, key: str) -> None:
+        if not _refuse_if_like(report, key, [*cls.model_fields, _METRICS], cutoff=0.6):
+            super().unknown_key(report, key)
+
+
+FLAGS = [name for name in RuntimePolicy.model_fields if name.endswith(("_enabled", "_mode"))]
+
+
+def _refuse_if_like(report: Report, key: str, fields: list[str], cutoff: float) -> bool:
+    """A field that is misspelt, or stands one level too deep, would leave its safeguard off."""
+    by_word = {_bare(field.rpartition(".")[2]): field for field in fields}
+    value = report.at[key]  # type: ignore[index]
+    for word in (key, *(value if isinstance(value, dict) else ())):
+        closeness = cutoff if word == key else 0.85
+        if nearest := difflib.get_close_matches(_bare(word), by_word, n=1, cutoff=closeness):
+            remedy = f"Did you mean `spec.{by_word[nearest[0]]}`?"
+            report.error("unknown_field", key, "is not a known field", remedy)
+            return True
+    return False
+
+
+def _bare(key: str) -> str:
+    return re.sub(r"[\W_]", "", key).lower()
+
 
 def combine(system: Iterable[RuntimePolicy], own: Iterable[RuntimePolicy]) -> RuntimePolicy:
     """Resolve each field alone. A later policy wins, and a project's own wins where it may."""
     inherited, written = _written(system), _written(own)
-    for name in list(written):
-        if name in SYSTEM_FLAGS or (name, inherited.get(name)) in BINDING:
-            del written[name]
+    for (*outer, name), _ in list(_ignored(inherited, written)):
+        del reduce(getitem, outer, written)[name]
     return RuntimePolicy.model_validate(_overlay(inherited, written))
+
+
+def ignored_fields(system: Iterable[RuntimePolicy], own: RuntimePolicy) -> list[_Ignored]:
+    """What a project's policy says in vain, and why."""
+    return list(_ignored(_written(system), own.stored()))
+
+
+def contradicts(later: RuntimePolicy, earlier: Iterable[RuntimePolicy]) -> bool:
+    first, second = _written(earlier), later.stored()
+    return _overlay(first, second) != _overlay(second, first)
+
+
+def _ignored(inherited: dict[str, Any], written: dict[str, Any]) -> Iterator[_Ignored]:
+    only_there = f"it is read from project {SYSTEM_PROJECT} alone"
+    for name, value in written.items():
+        if name in SYSTEM_FLAGS:
+            yield (name,), only_there
+        elif (name, bound := inherited.get(name)) in BINDING and value != bound:
+            yield (name,), f"project {SYSTEM_PROJECT} sets it to {str(bound).lower()} for all"
+    if "retention_days" in written.get("observability", {}).get("process_metrics", {}):
+        yield (*_METRICS.split("."), "retention_days"), only_there
 
 
 def _written(policies: Iterable[RuntimePolicy]) -> dict[str, Any]:

@@ -8,10 +8,13 @@ from orchestrator_bus.envelope import Header
 from orchestrator_bus.operation import Operation, require
 from orchestrator_core.projects import DEFAULT_PROJECT, SYSTEM_PROJECT
 
+LEGACY = "legacy_client"  # The reason code of a mutation that came without one.
+_HEARTBEAT = "lease_heartbeat"
+
 
 @dataclass
 class Subject:
-    """What a mutation's audit record is about. A handler corrects it as it learns more."""
+    """What a call's audit record is about. A handler corrects it as it learns more."""
 
     project: str
     action: str
@@ -31,17 +34,28 @@ class Call:
         self.identity = ("", "")  # A mutation's, as spelled and as resolved; the outbox sets it.
         self.request_hash = ""  # The outbox sets these too.
         self.reservation: str | None = None
-        self.is_recorded = False  # By an earlier attempt of this very request.
+        self.is_recorded = False  # Perhaps by an earlier attempt of this very request.
+        self.is_valid = True  # If not, any field of the request may be None.
         declaration = request.declaration
         unnamed = DEFAULT_PROJECT if hasattr(request, "project") else SYSTEM_PROJECT
         self.subject = Subject(
             project=getattr(request, "project", None) or self.caller.project or unnamed,
             action=declaration.name,
-            target_type=declaration.target or "",
+            target_type=declaration.target or declaration.name.partition(".")[0],
             target_id=getattr(request, declaration.target or "", None),
             expected_version=getattr(request, "expected_version", None),
             fencing_token=getattr(request, "fencing_token", None),
         )
+
+    @property
+    def key(self) -> str:
+        return self.header.get("key") or f"legacy:{self.request_id}"
+
+    @property
+    def has_envelope(self) -> bool:
+        """Whether it says why, and can be repeated safely. A heartbeat can be without a key."""
+        is_repeatable = "key" in self.header or self.request.declaration.reason_code == _HEARTBEAT
+        return is_repeatable and self.header.get("reason_code", LEGACY) != LEGACY
 
     @property
     def cause(self) -> dict[str, str]:

@@ -5,19 +5,23 @@ import importlib
 import pkgutil
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from functools import cache
-from typing import Any, Protocol, TypeVar
+from contextlib import suppress
+from dataclasses import fields
+from functools import cache, partial
+from typing import Any, Protocol, TypeVar, get_args, runtime_checkable
 
 import structlog
 from pydantic import TypeAdapter, ValidationError
 
 from orchestrator_bus import envelope, operations
+from orchestrator_bus.access import ROLES
 from orchestrator_bus.envelope import Header
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.link import Link
 from orchestrator_bus.operation import Operation, Reply
 from orchestrator_bus.operations.broker import Presence
 from orchestrator_core.runtime.call import Call
+from orchestrator_core.runtime.reads import Reads, Recorder
 
 Owner = TypeVar("Owner")
 Handler = Callable[[Owner, Call, Any], Awaitable[Reply]]
@@ -54,18 +58,24 @@ def in_background(work: Coroutine[Any, Any, None]) -> None:
     task.add_done_callback(_background.discard)
 
 
-class Auditor(Protocol):
+@runtime_checkable
+class Auditor(Recorder, Protocol):
     async def perform(self, call: Call, handle: Callable[[], Awaitable[Any]]) -> Any:
         """Check access, run a mutation at most once, and record what came of it."""
 
 
 class Service:
-    """Serves the operations that are declared for `name`. Handlers are given `owner`."""
+    """Serves the operations that are declared for `name`. Handlers are given `owner`.
 
-    def __init__(self, name: str, link: Link, owner: object, auditor: Auditor | None = None):
+    The broker has checked who calls an operation for services or workers. One for clients is
+    checked here, where the refusal can be recorded.
+    """
+
+    def __init__(self, name: str, link: Link, owner: object, recorder: Recorder | None = None):
         self._link = link
         self._owner = owner
-        self._auditor = auditor
+        self._reads = recorder and Reads(recorder)
+        self._auditor = recorder if isinstance(recorder, Auditor) else None
         self._operations = {
             operation_name: operation
             for operation_name, operation in operations.load_all().items()
@@ -73,7 +83,9 @@ class Service:
         }
         unhandled = self._operations.keys() - _handlers.keys() - _receivers.keys()
         assert not unhandled, f"the {name} has no handler for {unhandled}"
-        assert auditor or not any(each.declaration.target for each in self._operations.values())
+        for each in (operation.declaration for operation in self._operations.values()):
+            assert self._auditor or not each.target
+            assert each.access not in ROLES or (recorder and each.name not in _receivers)
 
     def open(self, on_presence: Callable[[Presence], None]) -> None:
         self._link.open(self._receive, on_presence)
@@ -87,25 +99,39 @@ class Service:
     async def _answer(self, header: Header, body: bytes) -> None:
         request_id = header.setdefault("id", envelope.new_request_id())
         structlog.contextvars.bind_contextvars(request_id=request_id)
+        call = None
         try:
-            reply = await self._handle(header, body)
+            if time.time() > header.get("deadline", float("inf")):
+                raise OrchestratorError(Code.DEADLINE_EXCEEDED, "the request arrived too late")
+            call, handle = self._prepare(header, body)
+            reply = await self._handle(call, handle)
             frames = envelope.encode({"kind": "reply", "tag": header.get("tag", 0)}, reply)
         except OrchestratorError as error:
-            frames = envelope.encode_error(header, error)
+            is_logged = bool(call and call.is_recorded) or error.code == Code.INTERNAL_ERROR
+            frames = envelope.encode_error(header, error, is_logged=is_logged)
         except Exception:
             log.exception("request_failed", operation=header["op"])
-            frames = envelope.encode_error(header, internal_error())
+            frames = envelope.encode_error(header, internal_error(), is_logged=True)
         self._link.send(frames)
 
-    async def _handle(self, header: Header, body: bytes) -> Any:
-        if time.time() > header.get("deadline", float("inf")):
-            raise OrchestratorError(Code.DEADLINE_EXCEEDED, "the request arrived too late")
-        request = self._validate(header, body)
+    def _prepare(self, header: Header, body: bytes) -> tuple[Call, Callable[[], Awaitable[Any]]]:
+        """An invalid request is a call too, so that its role is checked and its end recorded."""
+        try:
+            request = self._validate(header, body)
+        except OrchestratorError as error:
+            call = Call(header, salvage(self._operations[header["op"]], body), header["id"])
+            call.is_valid = False
+            return call, partial(_refuse, error)
         call = Call(header, request, header["id"])
-        handler = _handlers[header["op"]]
-        if self._auditor and request.declaration.target:
-            return await self._auditor.perform(call, lambda: handler(self._owner, call, request))
-        return await handler(self._owner, call, request)
+        return call, partial(_handlers[header["op"]], self._owner, call, request)
+
+    def _handle(self, call: Call, handle: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+        declaration = call.request.declaration
+        if self._auditor and declaration.target:
+            return self._auditor.perform(call, handle)
+        if self._reads and declaration.access in ROLES:
+            return self._reads.serve(call, handle)
+        return handle()
 
     def _validate(self, header: Header, body: bytes) -> Operation[Any]:
         try:
@@ -118,6 +144,24 @@ class Service:
         except ValueError:
             raise OrchestratorError(Code.PROTOCOL_ERROR, "the body is not msgpack") from None
         return request
+
+
+def salvage(operation: type[Operation[Any]], body: bytes) -> Operation[Any]:
+    """A request that is not valid, for its audit record: its sound texts and numbers, or None."""
+    given = None
+    with suppress(ValueError):
+        given = envelope.unpack(body)
+    request = object.__new__(operation)
+    vars(request)["whole_body"] = body
+    for field in fields(operation):  # type: ignore[arg-type]
+        value = given.get(field.name) if isinstance(given, dict) else None
+        is_sound = type(value) in {str, int} & {field.type, *get_args(field.type)}
+        setattr(request, field.name, value if is_sound else None)
+    return request
+
+
+async def _refuse(error: OrchestratorError) -> None:
+    raise error
 
 
 def internal_error() -> OrchestratorError:

@@ -175,9 +175,13 @@ def run_migrations() -> None:
     context.run_migrations()
 
 
+class Outage(OrchestratorError):
+    """The database failed, so not even that can be recorded."""
+
+
 def unavailable(error: BaseException) -> OrchestratorError:
     cause = str(getattr(error, "orig", error)).partition("\n")[0]
-    return OrchestratorError(
+    return Outage(
         Code.SIDE_EFFECT_UNAVAILABLE,
         f"the database is not usable: {cause}",
         "Check the free disk space and the database server, then try again.",

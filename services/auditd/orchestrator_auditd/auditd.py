@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from orchestrator_auditd.copier import Copier
 from orchestrator_bus.data_dir import DataDir
+from orchestrator_core.runtime.reads import Reads
 from orchestrator_core.storage.database import Database
 
 
@@ -11,3 +12,4 @@ class Auditd(NamedTuple):
     data_dir: DataDir
     database: Database
     copier: Copier
+    reads: Reads

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from orchestrator_auditd.tables import SEARCHABLE, chain
 from orchestrator_bus.operations.audit import AuditRecord, Verdict
-from orchestrator_core.runtime.outbox import canonical_hash
+from orchestrator_core.runtime.records import canonical_hash
 from orchestrator_core.storage.writer import Batch
 
 _GENESIS = "0" * 64

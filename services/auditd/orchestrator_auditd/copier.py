@@ -22,7 +22,7 @@ class Copier:
     def __init__(self, database: Database, link: Link) -> None:
         self.database = database
         self._link = link
-        self._writer = Writer(database)
+        self.writer = Writer(database)
 
     async def follow(self, source: str) -> None:
         while True:
@@ -40,7 +40,7 @@ class Copier:
                 request = OUTBOXES[source](cursor=cursor, wait_secs=wait_secs)
                 page = await self._link.call(request, timeout=wait_secs + _ANSWER_SECS)
                 if records := page["records"]:
-                    await self._writer.submit(partial(chain.append, source=source, records=records))
+                    await self.writer.submit(partial(chain.append, source=source, records=records))
                 if page["done"]:
                     return True
         except (OrchestratorError, TimeoutError):

@@ -12,11 +12,10 @@ from sqlalchemy import (
 
 metadata = MetaData()
 
-# These repeat fields of `record`, for filtering.
-SEARCHABLE = (
-    *("request_id", "project_id", "actor", "target_type", "target_id", "action", "status"),
-    "created_at",
-)
+# What a list can be filtered by. An earlier one usually leaves fewer records.
+FILTERS = ("target_id", "status", "action", "target_type", "actor")
+# These repeat fields of `record`.
+SEARCHABLE = ("request_id", "project_id", *FILTERS, "created_at")
 
 chain = Table(
     "audit_chain",
@@ -28,6 +27,7 @@ chain = Table(
     Column("record", Text, nullable=False),  # JSON.
     Column("hash", Text, nullable=False),  # Of the other columns and the hash before.
     UniqueConstraint("source", "source_id", name="audit_chain_copied_once"),
-    Index("audit_chain_by_project", "project_id", "sequence"),
+    Index("audit_chain_by_project", "project_id", "created_at", "sequence"),
+    *(Index(f"audit_chain_by_{f}", "project_id", f, "created_at", "sequence") for f in FILTERS),
     Index("audit_chain_by_request", "request_id"),
 )

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -22,7 +23,7 @@ from orchestrator_scheduler.command_runner import CommandRunner
 from orchestrator_scheduler.resources.catalog import Catalog
 from orchestrator_scheduler.secrets.keyring import Keyring
 from orchestrator_scheduler.secrets.vault import Vault
-from orchestrator_scheduler.subjects import LOCATORS
+from orchestrator_scheduler.subjects import IDENTIFIERS, LOCATORS, Locator
 from orchestrator_scheduler.tasks.board import Board
 from orchestrator_scheduler.tasks.log_files import LogFiles
 from orchestrator_scheduler.workers.dispatch import Dispatcher
@@ -38,7 +39,14 @@ class Scheduler:
         self.link = link
         self.writer = Writer(database, self)
         hash_key = private_files.key_at(settings.data_dir.secrets / "audit.key")
-        self.outbox = Outbox(tables.outbox, database, self.writer, self._locate, hash_key)
+        self.outbox = Outbox(
+            tables.outbox,
+            database,
+            self.writer,
+            self._locate,
+            hash_key,
+            is_enforced=self._is_enforced,
+        )
         self.notices = Notices()
         self.log_files = LogFiles(settings.data_dir.logs)
         self.keyring = Keyring(database, settings.data_dir.secrets / "keys")
@@ -80,7 +88,21 @@ class Scheduler:
             self.writer.wake()
 
     async def _locate(self, call: Call) -> None:
-        field = call.request.declaration.target or ""
-        if (locator := LOCATORS.get(field)) and (given := getattr(call.request, field, None)):
-            with suppress(OrchestratorError):
-                await self.look(lambda batch: locator(batch.connection, call, given))
+        request, target = call.request, call.request.declaration.target
+        with suppress(OrchestratorError):
+            if call.is_valid and (identifier := IDENTIFIERS.get(type(request))):
+                await identifier(self, call, request)
+                return
+            for field in [target] if target else LOCATORS:
+                if field in LOCATORS and (given := getattr(request, field, None)):
+                    call.subject.target_type, call.subject.target_id = field, given
+                    await self.look(partial(_run_locator, LOCATORS[field], call, given))
+                    return
+
+    async def _is_enforced(self, project: str) -> bool:
+        policy = await self.look(lambda _: self.catalog.policy(project))
+        return policy.action_audit_mode == "enforced"
+
+
+def _run_locator(locator: Locator, call: Call, given: str, batch: Batch) -> None:
+    locator(batch.connection, call, given)

@@ -182,7 +182,7 @@ def set_local_role(context: click.Context, /, role: str, **_: Any) -> None:
     """Set the role of callers on the local socket. It takes effect at once."""
     local_role = LocalRole(_settings(context).control_plane_dir)
     if aside := local_role.set(parse_role(role)):
-        click.echo(f"The earlier file was not a YAML mapping, and is kept as {aside}", err=True)
+        click.echo(f"The earlier file was not valid, so it was replaced; see {aside}", err=True)
     click.echo(f"Local callers now hold the role {parse_role(role)} ({local_role.file})")
 
 

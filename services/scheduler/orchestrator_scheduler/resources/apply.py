@@ -16,10 +16,11 @@ from orchestrator_bus.operations.resources import (
 from orchestrator_core.manifests.custom import CustomResourceDefinition
 from orchestrator_core.manifests.documents import Document, definitions_after
 from orchestrator_core.manifests.kinds import API_VERSION, Project
+from orchestrator_core.manifests.policy import RuntimePolicy
 from orchestrator_core.manifests.report import warnings_or_refusal
 from orchestrator_core.manifests.stores import SecretStore, StoreBackendProvider
 from orchestrator_core.manifests.workspace import Workspace
-from orchestrator_core.projects import DEFAULT_PROJECT, SYSTEM_PROJECT
+from orchestrator_core.projects import DEFAULT_PROJECT
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
@@ -33,8 +34,10 @@ from orchestrator_scheduler.resources.manifest import (
     stored_definitions,
     work_dir_field,
 )
+from orchestrator_scheduler.resources.policies import overruled
 from orchestrator_scheduler.resources.providers import check_providers
 from orchestrator_scheduler.resources.references import check_references
+from orchestrator_scheduler.resources.subjects import name_documents
 from orchestrator_scheduler.scheduler import Scheduler
 
 
@@ -64,13 +67,13 @@ async def apply(scheduler: Scheduler, call: Call, request: ApplyManifest) -> App
         return Applied(**preview, version=scheduler.catalog.version, request_id=call.request_id)
 
     manifest = await read(scheduler, request)
-    _admit(call, manifest.documents)
+    await _admit(scheduler, call, manifest.documents)
     if not manifest.has_custom:
         return await scheduler.commit(call, change)
     async with scheduler.custom_lock:
         if manifest.stored_definitions != await stored_definitions(scheduler):
             manifest = await read(scheduler, request)
-            _admit(call, manifest.documents)
+            await _admit(scheduler, call, manifest.documents)
         await check_custom(scheduler, manifest)
         _, changes = await scheduler.look(lambda batch: _weigh(batch, scheduler, manifest))
         definitions = definitions_after(manifest.stored_definitions, manifest.documents)
@@ -122,10 +125,11 @@ def _weigh(batch: Batch, scheduler: Scheduler, manifest: Manifest) -> _Weighed:
         del manifest.diagnostics[already_found:]  # A batch may run this again.
     lines = []
     changes: list[tuple[hooks.Action, Resource]] = []
+    renewed = overruled(catalog, manifest.documents, pruned)
     for document in manifest.documents:
         metadata = document.metadata.model_dump(exclude={"name", "project"}, exclude_defaults=True)
         new = Resource(document.kind, document.project, document.name, metadata, document.spec)
-        if catalog.holds(new):
+        if catalog.holds(new) and not (new.kind.model is RuntimePolicy and new.project in renewed):
             lines.append(_line(new, "unchanged"))
             continue
         exists = new.name in catalog.of_kind(new.project, new.kind)
@@ -164,20 +168,11 @@ def _refuse_moves(catalog: Catalog, documents: list[Document]) -> None:
                 )
 
 
-def _admit(call: Call, documents: list[Document]) -> None:
-    """Name the audit record's subject, and ask for the role that these documents need."""
-    subject = call.subject
-    projects = {each.name if each.kind.model is Project else each.project for each in documents}
-    if len(named := projects - {""}) == 1:
-        subject.project = min(named)
-    elif projects == {""}:
-        subject.project = SYSTEM_PROJECT
-    if len(documents) == 1:  # A bundle has no single identity.
-        subject.target_type = documents[0].kind.snake_name
-        subject.target_id = documents[0].name
-        subject.action = f"resource.{subject.target_type}.apply"
-    for project in projects:
+async def _admit(scheduler: Scheduler, call: Call, documents: list[Document]) -> None:
+    """Ask for the role that these documents need, and the envelope that their projects do."""
+    for project in sorted(name_documents(call, documents)):
         call.require_to_write(project)
+        await scheduler.outbox.require_envelope(call, project)
     for each in documents:
         has_commands = isinstance(each.spec, CustomResourceDefinition) and any(each.spec.commands())
         if has_commands or each.kind.model is StoreBackendProvider:

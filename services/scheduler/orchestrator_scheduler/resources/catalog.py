@@ -55,6 +55,11 @@ class Resource:
         }
 
 
+def _rank(resource: Resource) -> tuple[float, str]:
+    """Of two policies the later wins, so they keep that order, in an export too."""
+    return resource.updated_at if resource.kind.model is RuntimePolicy else 0, resource.name
+
+
 class Catalog:
     def __init__(self, database: Database, vault: Vault) -> None:
         self._vault = vault
@@ -96,7 +101,7 @@ class Catalog:
         """In the order of an export. The empty project owns the global resources."""
         kinds = (kind for kind in self.kinds.values() if kind.is_global == (not project))
         shelves = (self.of_kind(project, kind) for kind in kinds)
-        return [shelf[name] for shelf in shelves for name in sorted(shelf)]
+        return [each for shelf in shelves for each in sorted(shelf.values(), key=_rank)]
 
     def get(self, project: str, kind: Kind, name: str) -> Resource:
         if found := self.of_kind(project, kind).get(name):
@@ -146,10 +151,13 @@ class Catalog:
         except OrchestratorError:
             return False  # Applying it again is how a store that lost its key is restored.
 
-    def policies(self, project: str) -> list[RuntimePolicy]:
+    def named_policies(self, project: str) -> dict[str, RuntimePolicy]:
         """A project's own, in the order they were applied."""
-        stored = sorted(self.shelf(project, RuntimePolicy).values(), key=lambda e: e.updated_at)
-        return [cast(RuntimePolicy, each.spec) for each in stored]
+        stored = sorted(self.shelf(project, RuntimePolicy).values(), key=_rank)
+        return {each.name: cast(RuntimePolicy, each.spec) for each in stored}
+
+    def policies(self, project: str) -> list[RuntimePolicy]:
+        return list(self.named_policies(project).values())
 
     def policy(self, project: str) -> RuntimePolicy:
         if project not in self._policies:

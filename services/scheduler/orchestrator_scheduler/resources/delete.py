@@ -75,17 +75,11 @@ async def preview(scheduler: Scheduler, call: Call, request: PreviewDelete) -> P
 
 @handles(DeleteResource)
 async def delete(scheduler: Scheduler, call: Call, request: DeleteResource) -> Deleted:
-    catalog, subject = scheduler.catalog, call.subject
+    catalog = scheduler.catalog
     kind, name = await scheduler.look(lambda _: split_reference(catalog, request.resource))
     is_project = kind.model is Project
-    if not kind.is_custom:
-        subject.action = f"resource.{kind.snake_name}.delete"
-    subject.target_type, subject.target_id = kind.snake_name, name
-    if is_project or not kind.is_global:
-        subject.project = name if is_project else subject.project
-        call.require_to_write(subject.project)
-    else:
-        subject.project = SYSTEM_PROJECT
+    if is_project:
+        call.require_to_write(name)
 
     def weigh(batch: Batch) -> Deletion:
         return Deletion(batch.connection, catalog, request)

@@ -44,13 +44,17 @@ async def stored_definitions(scheduler: Scheduler) -> Definitions:
     return await scheduler.look(lambda _: scheduler.catalog.specs("", CustomResourceDefinition))
 
 
-async def read(scheduler: Scheduler, request: ApplyManifest | ValidateManifest) -> Manifest:
+async def parse(scheduler: Scheduler, request: ApplyManifest | ValidateManifest) -> Manifest:
     if request.project is not None and not NAME.fullmatch(request.project):
         message = f"{request.project!r:.60} is not a valid project name"
         raise OrchestratorError(Code.INVALID_ARGUMENT, message, NAME_RULE)
     definitions = await stored_definitions(scheduler)
     parsed = await asyncio.to_thread(parse_manifest, request.manifest, request.project, definitions)
-    manifest = Manifest(request, definitions, *parsed)
+    return Manifest(request, definitions, *parsed)
+
+
+async def read(scheduler: Scheduler, request: ApplyManifest | ValidateManifest) -> Manifest:
+    manifest = await parse(scheduler, request)
     for document in manifest.documents:
         if isinstance(document.spec, Workspace) and document.spec.work_dir:
             await _place_workspace(scheduler, document, document.spec, request.directory)

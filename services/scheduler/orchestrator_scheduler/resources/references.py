@@ -4,12 +4,12 @@ from orchestrator_bus.errors import Diagnostic
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.documents import Document
 from orchestrator_core.manifests.model import Model
-from orchestrator_core.manifests.policy import RuntimePolicy, combine
 from orchestrator_core.manifests.report import Report
 from orchestrator_core.manifests.stores import EnvStore, SecretStore
 from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.projects import SYSTEM_PROJECT
 from orchestrator_scheduler.resources.catalog import Catalog, Resource
+from orchestrator_scheduler.resources.policies import check_policies
 from orchestrator_scheduler.resources.view import ProjectView
 from orchestrator_scheduler.resources.workflow_references import check_conditions, check_workflow
 
@@ -25,7 +25,7 @@ def check_references(
             check_spec(document.spec, after, document.report)
             if isinstance(document.spec, Workflow):
                 check_conditions(document.spec, document.report)
-        _check_policies(after)
+        check_policies(after, ProjectView(catalog, SYSTEM_PROJECT, documents, pruned))
         found += _newly_broken(ProjectView(catalog, project), after)
 
 
@@ -71,22 +71,3 @@ def _check_env(agent: Agent, view: ProjectView, report: Report) -> None:
         elif reference and reference.key not in stores[name].data:
             message = f"names the key {reference.key}, which the store '{name}' does not have"
             report.error("unknown_reference", at, message, "Add it to the store's `data`.")
-
-
-def _check_policies(view: ProjectView) -> None:
-    new = [each for each in view.documents if isinstance(each.spec, RuntimePolicy)]
-    if not new:
-        return
-    inherited = [] if view.project == SYSTEM_PROJECT else view.catalog.policies(SYSTEM_PROJECT)
-    own = view.specs(RuntimePolicy)
-    applied_last = {each.name for each in new}
-    ordered = [own[name] for name in sorted(own, key=lambda name: name in applied_last)]
-    runner = combine(inherited, ordered).runner
-    if violation := runner.violation():
-        field, allowed = violation
-        new[-1].report.error(
-            "runner_policy_violation",
-            ("spec", "runner", field),
-            f"{getattr(runner, field)!r} is not allowed",
-            f"Add it to `runner.{allowed}`.",
-        )

@@ -18,8 +18,6 @@ from orchestrator_scheduler.scheduler import Scheduler
 @handles(SetSecret)
 async def set_secret(scheduler: Scheduler, call: Call, request: SetSecret) -> Message:
     catalog, project, store = scheduler.catalog, call.subject.project, request.secret_store
-    call.subject.action = "resource.secret_store.apply"
-    call.require_to_write(project)
     if not re.fullmatch(IDENTIFIER, request.key):  # Not quoted, in case it is the value.
         raise OrchestratorError(Code.INVALID_ARGUMENT, "the key is no variable name", VARIABLE_RULE)
     # An empty value is what a script passes when it failed to get the new secret.

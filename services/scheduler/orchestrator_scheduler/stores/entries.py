@@ -77,8 +77,6 @@ async def prune(scheduler: Scheduler, call: Call, request: PruneStore) -> Messag
 
 async def _open(scheduler: Scheduler, call: Call, named: str | None, store: str) -> Store:
     project = own_project(call, named) or DEFAULT_PROJECT
-    if call.request.declaration.target:
-        call.require_to_write(project)
     return await scheduler.look(lambda _: Store(scheduler, project, store, call))
 
 

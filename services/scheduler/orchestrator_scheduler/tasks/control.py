@@ -38,7 +38,7 @@ from orchestrator_scheduler.tasks.lookup import find_item, find_task
 async def start(scheduler: Scheduler, call: Call, request: StartTask) -> TaskChange:
     task = request.task
     if task is None:
-        task = await scheduler.look(lambda batch: _newest_startable(batch, call))
+        task = await scheduler.look(lambda batch: newest_startable(batch, call))
     return await _steer(scheduler, call, task, inputs.Start(), "enqueued")
 
 
@@ -144,7 +144,7 @@ async def _steer(
     return await scheduler.commit(call, change)
 
 
-def _newest_startable(batch: Batch, call: Call) -> str:
+def newest_startable(batch: Batch, call: Call) -> str:
     query = select(tasks.c.id).where(tasks.c.status.in_(STARTABLE)).order_by(tasks.c.number.desc())
     if call.caller.project:
         query = query.filter_by(project=call.caller.project)

@@ -59,6 +59,7 @@ async def preview(scheduler: Scheduler, call: Call, request: PreviewEventCleanup
 async def clean_events(scheduler: Scheduler, call: Call, request: CleanUpEvents) -> EventsRemoved:
     settings = scheduler.settings
     archived = request.archive or settings.event_archive_enabled
+    await scheduler.outbox.reserve(call, once=None)
     gone = await retention.expire(scheduler, "events", request.older_than_days, archived=archived)
     message = f"Deleted {gone['events']} event(s) of {gone['tasks']} task(s)"
     if archived and gone:
@@ -75,6 +76,7 @@ async def clean_events(scheduler: Scheduler, call: Call, request: CleanUpEvents)
 
 @handles(CleanUpLogs)
 async def clean_logs(scheduler: Scheduler, call: Call, request: CleanUpLogs) -> LogsRemoved:
+    await scheduler.outbox.reserve(call, once=None)
     gone = await retention.expire(scheduler, "logs", request.older_than_days)
     amount = f"{gone['files']} file(s), {format_size(gone['bytes'])}"
     reply = LogsRemoved(

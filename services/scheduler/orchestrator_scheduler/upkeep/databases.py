@@ -87,6 +87,7 @@ async def migrations(scheduler: Scheduler, call: Call, request: ListMigrations) 
 
 @handles(Vacuum)
 async def vacuum(scheduler: Scheduler, call: Call, request: Vacuum) -> Vacuumed:
+    await scheduler.outbox.reserve(call, once=None)
     async with retention.exclusive:
         before = _total_size(await describe_all(scheduler))
         for service in OTHERS:

@@ -10,7 +10,7 @@ from orchestrator_bus.envelope import pack, unpack
 from orchestrator_bus.errors import OrchestratorError
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.stores import EnvStore, SecretStore
-from orchestrator_core.runtime.outbox import canonical_hash
+from orchestrator_core.runtime.records import canonical_hash
 from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch
 from orchestrator_core.times import format_time
