@@ -116,6 +116,15 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
         "event list": {"orchestrator event list --task $TASK --type step": "List its step events"},
         "event stats": {"orchestrator event stats": "Count the stored events"},
     },
+    "metrics": {
+        "metrics process": {
+            "orchestrator metrics process -p default": "See the last 24 hours",
+            "orchestrator metrics process -p default --window 7d --bucket 1d -o json": "By the day",
+        },
+        "metrics prune": {"orchestrator metrics prune --retention-days 30": "Delete old samples"},
+        "metrics rebuild": {"orchestrator metrics rebuild -p default": "Sum up the samples again"},
+        "qa doctor": {"orchestrator qa doctor": "See what share of tasks completes"},
+    },
     "database": {
         "db backup": {"orchestrator db backup backup-$(date +%F)": "Back up to a new directory"},
         "db cleanup": {"orchestrator db cleanup --older-than 7": "Delete logs older than a week"},

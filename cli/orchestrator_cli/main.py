@@ -30,6 +30,8 @@ COMMANDS = {
     "guide": "guide",
     "init": "daemon",
     "manifest": "manifests",
+    "metrics": "metrics",
+    "qa": "qa",
     "run": "run",
     "secret": "secret",
     "service": "daemon",

@@ -26,6 +26,7 @@ async def serve(settings: Settings, stop: asyncio.Event) -> None:
     Service("scheduler", link, scheduler, scheduler.outbox).open(scheduler.fleet.note_presence)
     in_background(leases.keep(scheduler))
     in_background(errands.serve(scheduler))
+    in_background(scheduler.projector.keep())
     swept = asyncio.Event()
     in_background(sweep.keep(scheduler, swept))
     if settings.on_demand:

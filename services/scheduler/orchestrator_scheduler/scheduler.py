@@ -20,6 +20,8 @@ from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch, Writer
 from orchestrator_scheduler import tables
 from orchestrator_scheduler.command_runner import CommandRunner
+from orchestrator_scheduler.metrics.projector import Projector
+from orchestrator_scheduler.metrics.samples import Samples
 from orchestrator_scheduler.resources.catalog import Catalog
 from orchestrator_scheduler.secrets.keyring import Keyring
 from orchestrator_scheduler.secrets.vault import Vault
@@ -55,6 +57,8 @@ class Scheduler:
         self.fleet = Fleet(link)
         self.dispatcher = Dispatcher(database, self.catalog, self.fleet)
         self.board = Board(database, self.writer, self.dispatcher, self.catalog, self.notices)
+        self.projector = Projector(database, self.writer)
+        self.samples = Samples(self.writer, self.catalog)
         self.checker = Checker()
         self.commands = CommandRunner(link, self.fleet, self.catalog, settings.data_dir.path)
         # Held from checking a change to custom resources, through its hooks, to its commit.

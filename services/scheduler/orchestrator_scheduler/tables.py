@@ -179,4 +179,4 @@ logs = Table(
     sqlite_with_rowid=False,
 )
 
-OF_A_TASK = (plans, items, runs, variables, events, logs)
+OF_A_TASK = [plans, items, runs, variables, events, logs]  # A table of another file adds itself.

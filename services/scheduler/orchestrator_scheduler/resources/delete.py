@@ -16,6 +16,7 @@ from orchestrator_core.projects import DEFAULT_PROJECT, SYSTEM_PROJECT
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
+from orchestrator_scheduler.metrics import upkeep as metrics
 from orchestrator_scheduler.resources.catalog import Catalog, Resource
 from orchestrator_scheduler.resources.hooks import run_hooks
 from orchestrator_scheduler.resources.manifest import stored_definitions
@@ -90,6 +91,7 @@ async def delete(scheduler: Scheduler, call: Call, request: DeleteResource) -> D
             remove_task(scheduler, batch, task_id)
         if is_project:
             local.remove_project(batch, name)
+            metrics.remove_project(batch, name)
         catalog.change(batch, [], [*deletion.owned, deletion.resource])
         return Deleted(**deletion.describe("deleted"), request_id=call.request_id)
 

@@ -12,6 +12,7 @@ from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler import counters, tables
 from orchestrator_scheduler.engine.effects import Effects, Event
 from orchestrator_scheduler.engine.state import Item, Run, Task, Value
+from orchestrator_scheduler.metrics import marks
 from orchestrator_scheduler.tasks import records
 
 Cause = dict[str, str] | None  # `Call.cause`, if a request led to it.
@@ -129,6 +130,7 @@ class Ledger:
         batch.write(self._upsert_run, [records.run_row(task, r) for r, task in self._runs.items()])
         self._write_values(batch)
         batch.write(_INSERT_EVENT, self._events)
+        marks.note(batch, self._events, self._tasks)
         batch.write(_INSERT_LOG, self._logs)
         if self._last_id > self._reserved_id:
             self._reserved_id = self._last_id + _IDS_RESERVED_AT_ONCE

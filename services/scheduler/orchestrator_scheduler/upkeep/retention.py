@@ -14,6 +14,7 @@ from sqlalchemy.exc import DBAPIError
 from orchestrator_core.storage.database import Record, unavailable
 from orchestrator_core.storage.upkeep import in_turn
 from orchestrator_core.storage.writer import Batch
+from orchestrator_scheduler.metrics import coverage
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.tables import events, logs, runs, tasks
 from orchestrator_scheduler.upkeep import archive
@@ -99,6 +100,7 @@ def _condemn(
     ]
     chosen = tasks.c.id.in_(each.id for each in due)
     if part == "task":
+        coverage.note_loss(batch.connection, tasks.c.ended_at, chosen)
         run(tasks.delete().where(chosen))  # So that nobody reads or resumes what is half gone.
     else:
         mark = tasks.c.events_pruned_at if part == "events" else tasks.c.logs_expired_at

@@ -10,6 +10,7 @@ import structlog
 
 from orchestrator_bus.errors import OrchestratorError
 from orchestrator_core.times import format_time
+from orchestrator_scheduler.metrics.upkeep import prune_samples
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.upkeep import retention
 from orchestrator_scheduler.upkeep.purges import Part
@@ -39,7 +40,7 @@ async def _sweep(scheduler: Scheduler) -> None:
         "events": settings.event_retention_days,
         "logs": settings.log_retention_days,
     }
-    removed, errors = {}, list[str]()
+    removed, errors = dict[str, dict[str, int]](), list[str]()
     with _noting(errors):
         async with retention.exclusive:
             await finish_purges(scheduler)
@@ -49,6 +50,9 @@ async def _sweep(scheduler: Scheduler) -> None:
             if counts := await retention.expire(scheduler, part, days[part], archived=archived):
                 removed[part] = dict(counts)
                 log.info("history_expired", part=part, **counts)
+    with _noting(errors):
+        if count := await prune_samples(scheduler):
+            removed["metrics"] = {"samples": count}
     last_sweep.update(finished_at=format_time(time.time()), removed=removed, errors=errors)
 
 

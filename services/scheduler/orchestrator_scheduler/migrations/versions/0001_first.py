@@ -80,6 +80,19 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "handoffs",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("cursor", sa.BigInteger(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("generation_secs", sa.Double(), nullable=False),
+        sa.Column("snapshot", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("handoffs_by_task", "handoffs", ["task_id", "cursor"], unique=True)
+    op.create_index("handoffs_by_time", "handoffs", ["project", "created_at"], unique=False)
+    op.create_table(
         "items",
         sa.Column("task_id", ID, nullable=False),
         sa.Column("order_no", sa.Integer(), nullable=False),
@@ -111,6 +124,60 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "metric_coverage",
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("lost_up_to", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("project"),
+    )
+    op.create_table(
+        "metric_marks",
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("event_id", sa.BigInteger(), nullable=False),
+        sa.Column("type", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("task_id", "event_id"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "metric_rollups",
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("minute", sa.BigInteger(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("band", sa.Integer(), nullable=False),
+        sa.Column("samples", sa.Integer(), nullable=False),
+        sa.Column("total", sa.Double(), nullable=False),
+        sa.Column("least", sa.Double(), nullable=False),
+        sa.Column("most", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("project", "minute", "name", "band"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "metric_samples",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("minute", sa.BigInteger(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("band", sa.Integer(), nullable=False),
+        sa.Column("value", sa.Double(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("metric_samples_by_time", "metric_samples", ["project", "minute"], unique=False)
+    op.create_table(
+        "metric_tallies",
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("as_of", sa.Double(), nullable=False),
+        sa.Column("first_run_at", sa.Double(), nullable=True),
+        sa.Column("last_run_at", sa.Double(), nullable=True),
+        sa.Column("runs", sa.Integer(), nullable=False),
+        sa.Column("repeated_failures", sa.Integer(), nullable=False),
+        sa.Column("pairs", sa.Integer(), nullable=False),
+        sa.Column("degenerate_pairs", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("task_id"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "plans",
         sa.Column("task_id", ID, nullable=False),
         sa.Column("plan", sa.LargeBinary(), nullable=False),
@@ -135,6 +202,16 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("updated_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("project", "kind", "name"),
+    )
+    op.create_table(
+        "resume_attempts",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("mode", sa.Text(), nullable=False),
+        sa.Column("result", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "runs",
@@ -224,6 +301,19 @@ def upgrade() -> None:
         "store_entries",
         ["project", "store", "updated_at", "key"],
         unique=False,
+    )
+    op.create_table(
+        "task_execution_metrics",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("cycle", sa.Integer(), nullable=False),
+        sa.Column("total_items", sa.Integer(), nullable=False),
+        sa.Column("finished_items", sa.Integer(), nullable=False),
+        sa.Column("failed_items", sa.Integer(), nullable=False),
+        sa.Column("command_runs", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "tasks",

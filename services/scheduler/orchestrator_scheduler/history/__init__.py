@@ -1,0 +1,6 @@
+"""What a task's past says: its timeline, its trace and its handoffs.
+
+All three are worked out when they are asked for, so a step pays nothing for them. `past`,
+`categories`, `entries`, `cycles`, `anomalies` and `briefing` are pure functions of events and runs;
+`reader` fetches as little as it can for them, and the other modules answer the operations.
+"""

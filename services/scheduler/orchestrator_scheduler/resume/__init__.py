@@ -1,0 +1,1 @@
+"""Safe resume: where a task can go on from, what that would repeat, and doing it once."""
