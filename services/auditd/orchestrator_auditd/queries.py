@@ -1,9 +1,8 @@
 """Reading the audit log. Each query first catches up, so it sees every acknowledged mutation."""
 
 import json
-from collections.abc import Iterator
 
-from sqlalchemy import ColumnElement, Connection, select, tuple_
+from sqlalchemy import ColumnElement, Connection, func, select, tuple_
 
 from orchestrator_auditd.auditd import Auditd
 from orchestrator_auditd.chain import verify
@@ -22,17 +21,26 @@ from orchestrator_core.runtime.records import label
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.times import format_time, parse_time
 
+_COMMON = 10_000  # A filter's matches are counted up to this.
+
 
 @handles(ListAudit)
 async def list_records(auditd: Auditd, call: Call, request: ListAudit) -> AuditPage:
     """By time, since the chain has each service's records in the order they were copied."""
-    query = select(chain.c.sequence, chain.c.record).where(*_conditions(request))
-    query = query.order_by(chain.c.created_at.desc(), chain.c.sequence.desc())
+    scope = [chain.c.project_id == label(request.project)]
+    if request.since:
+        scope.append(chain.c.created_at >= format_time(parse_time(request.since)))
+    if request.until:
+        scope.append(chain.c.created_at < format_time(parse_time(request.until)))
+    filters = {name: label(value) for name in FILTERS if (value := getattr(request, name))}
     behind = await auditd.copier.catch_up()
 
     def read(connection: Connection) -> AuditPage:
-        page = query.where(_older(connection, request.cursor)) if request.cursor else query
-        found = connection.execute(page.limit(request.limit + 1)).all()
+        within = [*scope, _older(connection, request.cursor)] if request.cursor else scope
+        query = select(chain.c.sequence, chain.c.record)
+        query = query.where(*within, *_matching(connection, within, filters))
+        query = query.order_by(chain.c.created_at.desc(), chain.c.sequence.desc())
+        found = connection.execute(query.limit(request.limit + 1)).all()
         rows = found[: request.limit]
         return AuditPage(
             records=[json.loads(row.record) for row in rows],
@@ -44,18 +52,18 @@ async def list_records(auditd: Auditd, call: Call, request: ListAudit) -> AuditP
     return await auditd.database.read(read)
 
 
-def _conditions(request: ListAudit) -> Iterator[ColumnElement[bool]]:
-    yield chain.c.project_id == label(request.project)
-    given = [name for name in FILTERS if getattr(request, name)]
-    given.sort(key=lambda name: (name, request.status) == ("status", "succeeded"))
-    for name in given:
-        # SQLite would pick any of the indexes. An expression leaves it only the best one.
-        column = chain.c[name] if name == given[0] else chain.c[name].concat("")
-        yield column == label(getattr(request, name))
-    if request.since:
-        yield chain.c.created_at >= format_time(parse_time(request.since))
-    if request.until:
-        yield chain.c.created_at < format_time(parse_time(request.until))
+def _matching(
+    connection: Connection, scope: list[ColumnElement[bool]], filters: dict[str, str]
+) -> list[ColumnElement[bool]]:
+    """SQLite would pick any filter's index. Made expressions, all but the rarest have none."""
+
+    def commonness(name: str) -> int:
+        some = select(chain.c.sequence).where(*scope, chain.c[name] == filters[name])
+        count = select(func.count()).select_from(some.limit(_COMMON).subquery())
+        return connection.execute(count).scalar_one()
+
+    names = sorted(filters, key=commonness) if len(filters) > 1 else list(filters)
+    return [(chain.c[n].concat("") if n != names[0] else chain.c[n]) == filters[n] for n in names]
 
 
 def _older(connection: Connection, cursor: int) -> ColumnElement[bool]:

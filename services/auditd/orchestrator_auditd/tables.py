@@ -13,7 +13,7 @@ from sqlalchemy import (
 metadata = MetaData()
 
 # What a list can be filtered by. An earlier one usually leaves fewer records.
-FILTERS = ("target_id", "status", "action", "target_type", "actor")
+FILTERS = ("target_id", "action", "target_type", "actor", "status")
 # These repeat fields of `record`.
 SEARCHABLE = ("request_id", "project_id", *FILTERS, "created_at")
 

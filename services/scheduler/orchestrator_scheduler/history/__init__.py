@@ -2,5 +2,5 @@
 
 All three are worked out when they are asked for, so a step pays nothing for them. `past`,
 `categories`, `entries`, `cycles`, `anomalies` and `briefing` are pure functions of events and runs;
-`reader` fetches as little as it can for them, and the other modules answer the operations.
+`reader` and `sieve` fetch as little as they can, and the other modules answer the operations.
 """

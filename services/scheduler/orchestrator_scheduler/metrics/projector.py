@@ -28,7 +28,7 @@ _ITEMS_AT_ONCE = 2000
 _REST_SECS = 30
 _OUTDATED = (
     select(tasks.c.id, tasks.c.total_items)
-    .outerjoin(tallies, tallies.c.task_id == tasks.c.id)
+    .outerjoin(tallies, tallies.c.number == tasks.c.number)
     .where(tallies.c.as_of.is_distinct_from(tasks.c.updated_at))
     .order_by(tasks.c.number.desc())
 )
@@ -125,8 +125,8 @@ def _parts(outdated: Sequence[Record]) -> Iterator[list[str]]:
 
 def _rows(task_ids: list[str], connection: Connection) -> list[dict[str, Any]]:
     found = tally(connection, task_ids)
-    heads = select(tasks.c.id, tasks.c.project, tasks.c.updated_at).where(tasks.c.id.in_(task_ids))
+    heads = select(tasks.c.id, tasks.c.number, tasks.c.project, tasks.c.updated_at)
     return [
-        {"task_id": task_id, "project": project, "as_of": as_of, **vars(found[task_id])}
-        for task_id, project, as_of in connection.execute(heads)
+        {"task_id": id_, "number": number, "project": project, "as_of": as_of, **vars(found[id_])}
+        for id_, number, project, as_of in connection.execute(heads.where(tasks.c.id.in_(task_ids)))
     ]

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import Literal
 
 from orchestrator_bus.operations.metrics import Bucket, Metric
@@ -44,20 +44,30 @@ class Sum:
     least: float = math.inf
     most: float = -math.inf
 
-    def add(self, count: int, total: float, least: float, most: float) -> None:
-        self.count += count
-        self.total += total
-        if least < self.least:
-            self.least = least
-        if most > self.most:
-            self.most = most
+    def add(self, other: "Sum") -> None:
+        self.count += other.count
+        self.total += other.total
+        self.least, self.most = min(self.least, other.least), max(self.most, other.most)
 
 
 @dataclass
 class Series:
     buckets: defaultdict[int, Sum] = field(default_factory=lambda: defaultdict(Sum))
+    # Those that are not in `buckets` yet. Summing up each list at once is far quicker.
+    values: defaultdict[float, list[float]] = field(default_factory=lambda: defaultdict(list))
     bands: list[int] = field(default_factory=lambda: [0] * len(_BOUNDS))
     level: tuple[int, int] = (0, 0)  # For a gauge or a ratio: its sum, and of how many.
+
+    def merge(self, bucket: int, band: int, part: Sum) -> None:
+        self.buckets[bucket].add(part)
+        self.bands[band] += part.count
+
+    def sum_up(self) -> None:
+        while self.values:
+            bucket, values = self.values.popitem()
+            for band, group in groupby(sorted(values), band_of):
+                part = list(group)
+                self.merge(int(bucket), band, Sum(len(part), sum(part), part[0], part[-1]))
 
 
 class Sheet:
@@ -68,16 +78,12 @@ class Sheet:
 
     def observe(self, name: str, at: float, value: float = 1, labels: tuple[str, ...] = ()) -> None:
         """What lies outside the window is passed over."""
-        if self.window.start <= at < self.window.end:
-            series, value = self._series[name, *labels], max(value, 0)  # Clocks can be set back.
-            series.buckets[self.window.bucket_of(at)].add(1, value, value, value)
-            series.bands[band_of(value)] += 1
+        start, end, width = self.window
+        if start <= at < end:
+            self._series[name, *labels].values[at // width * width].append(value)
 
     def merge(self, name: str, at: float, band: int, part: Sum) -> None:
-        series = self._series[name,]
-        bucket = series.buckets[self.window.bucket_of(at)]
-        bucket.add(part.count, part.total, part.least, part.most)
-        series.bands[band] += part.count
+        self._series[name,].merge(self.window.bucket_of(at), band, part)
 
     def gauge(self, name: str, value: int, labels: tuple[str, ...]) -> None:
         self._series[name, *labels].level = (value, 1)
@@ -91,9 +97,10 @@ class Sheet:
 
 def _metric(name: str, labels: tuple[str, ...], series: Series) -> Metric:
     kind, *label_names = METRICS[name]
+    series.sum_up()
     whole = Sum(count=series.level[1], total=series.level[0])
     for part in series.buckets.values():
-        whole.add(part.count, part.total, part.least, part.most)
+        whole.add(part)
     is_timed = kind == "sample" and name.endswith("_seconds")
     histogram = zip(_BOUNDS, accumulate(series.bands), strict=True)
     return Metric(

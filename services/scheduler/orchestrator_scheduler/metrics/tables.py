@@ -35,7 +35,9 @@ marks = Table(
 tallies = Table(
     "metric_tallies",
     metadata,
-    Column("task_id", Id, primary_key=True),
+    # The task's, so that the two tables are compared in one pass over each.
+    Column("number", Serial, primary_key=True, autoincrement=False),
+    required("task_id", Id, index=True),
     required("project", Text),
     required("as_of", Double),  # The task's `updated_at`.
     Column("first_run_at", Double),
@@ -44,7 +46,6 @@ tallies = Table(
     required("repeated_failures", Integer),
     required("pairs", Integer),  # Of an item and a step.
     required("degenerate_pairs", Integer),
-    sqlite_with_rowid=False,
 )
 
 samples = Table(

@@ -165,6 +165,7 @@ def upgrade() -> None:
     op.create_index("metric_samples_by_time", "metric_samples", ["project", "minute"], unique=False)
     op.create_table(
         "metric_tallies",
+        sa.Column("number", SERIAL, autoincrement=False, nullable=False),
         sa.Column("task_id", ID, nullable=False),
         sa.Column("project", sa.Text(), nullable=False),
         sa.Column("as_of", sa.Double(), nullable=False),
@@ -174,9 +175,9 @@ def upgrade() -> None:
         sa.Column("repeated_failures", sa.Integer(), nullable=False),
         sa.Column("pairs", sa.Integer(), nullable=False),
         sa.Column("degenerate_pairs", sa.Integer(), nullable=False),
-        sa.PrimaryKeyConstraint("task_id"),
-        sqlite_with_rowid=False,
+        sa.PrimaryKeyConstraint("number"),
     )
+    op.create_index(op.f("ix_metric_tallies_task_id"), "metric_tallies", ["task_id"], unique=False)
     op.create_table(
         "plans",
         sa.Column("task_id", ID, nullable=False),
