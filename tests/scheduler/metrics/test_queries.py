@@ -6,7 +6,7 @@ from orchestrator_bus.operations.tasks import DeleteTask, PauseTask, ResumeTask
 from orchestrator_scheduler.attention.tables import changes, items
 from orchestrator_scheduler.history.tables import handoffs
 from orchestrator_scheduler.metrics.tables import marks
-from orchestrator_scheduler.resume.tables import resume_attempts
+from orchestrator_scheduler.resume.tables import attempts
 from support.install import resource, until, wait_for
 
 HOUR = 3600
@@ -160,7 +160,7 @@ def test_handoffs_resumes_and_sessions(history):
         ),
     )
     attempt = {"task_id": task, "mode": "retry_item", "created_at": began}
-    history.insert(resume_attempts, *({**attempt, "result": r} for r in ("denied", "denied")))
+    history.insert(attempts, *({**attempt, "result": r} for r in ("denied", "denied")))
     found = history.metrics()
 
     assert found["handoff_generation_seconds"]["value"] == 0.5

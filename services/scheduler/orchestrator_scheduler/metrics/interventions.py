@@ -6,7 +6,7 @@ from orchestrator_scheduler.history.tables import handoffs
 from orchestrator_scheduler.metrics.marks import ATTACHMENTS, INTERVENTIONS
 from orchestrator_scheduler.metrics.sheet import Sheet
 from orchestrator_scheduler.metrics.tables import marks
-from orchestrator_scheduler.resume.tables import resume_attempts
+from orchestrator_scheduler.resume.tables import attempts
 from orchestrator_scheduler.tables import runs, tasks
 
 _PRODUCTIVE = ("resume_executed", "session_writer_acquired", "session_input_accepted")
@@ -47,7 +47,7 @@ def _handoffs(connection: Connection, project: str, sheet: Sheet) -> None:
 
 
 def _resumes(connection: Connection, project: str, sheet: Sheet) -> None:
-    attempt = resume_attempts.c
+    attempt = attempts.c
     query = select(attempt.created_at, attempt.mode, attempt.result).where(
         attempt.project == project, attempt.created_at >= sheet.window.start
     )

@@ -214,6 +214,22 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("resume_attempts_by_task", "resume_attempts", ["task_id"], unique=False)
+    op.create_index(
+        "resume_attempts_by_time", "resume_attempts", ["project", "created_at"], unique=False
+    )
+    op.create_table(
+        "resume_plans",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.Column("child_task_id", ID, nullable=True),
+        sa.Column("plan", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("resume_plans_by_task", "resume_plans", ["task_id"], unique=False)
     op.create_table(
         "runs",
         sa.Column("task_id", ID, nullable=False),
