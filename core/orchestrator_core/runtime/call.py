@@ -35,14 +35,14 @@ class Call:
         self.request_hash = ""  # The outbox sets these too.
         self.reservation: str | None = None
         self.is_recorded = False  # Perhaps by an earlier attempt of this very request.
-        self.is_valid = True  # If not, any field of the request may be None.
+        self.is_valid = True  # If not, any field of the request may be empty or None.
         declaration = request.declaration
         unnamed = DEFAULT_PROJECT if hasattr(request, "project") else SYSTEM_PROJECT
         self.subject = Subject(
             project=getattr(request, "project", None) or self.caller.project or unnamed,
             action=declaration.name,
             target_type=declaration.target or declaration.name.partition(".")[0],
-            target_id=getattr(request, declaration.target or "", None),
+            target_id=getattr(request, declaration.target or "", None) or None,
             expected_version=getattr(request, "expected_version", None),
             fencing_token=getattr(request, "fencing_token", None),
         )

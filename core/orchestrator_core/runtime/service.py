@@ -147,7 +147,7 @@ class Service:
 
 
 def salvage(operation: type[Operation[Any]], body: bytes) -> Operation[Any]:
-    """A request that is not valid, for its audit record: its sound texts and numbers, or None."""
+    """A request that is not valid, for its audit record: its sound texts and numbers only."""
     given = None
     with suppress(ValueError):
         given = envelope.unpack(body)
@@ -156,7 +156,7 @@ def salvage(operation: type[Operation[Any]], body: bytes) -> Operation[Any]:
     for field in fields(operation):  # type: ignore[arg-type]
         value = given.get(field.name) if isinstance(given, dict) else None
         is_sound = type(value) in {str, int} & {field.type, *get_args(field.type)}
-        setattr(request, field.name, value if is_sound else None)
+        setattr(request, field.name, value if is_sound else "" if field.type is str else None)
     return request
 
 
