@@ -13,7 +13,7 @@ from orchestrator_bus.operations.debug import Inspect
 from orchestrator_bus.operations.resources import ApplyManifest, DeleteResource
 from orchestrator_bus.operations.secrets import SetSecret
 from orchestrator_bus.operations.stores import PutEntry
-from orchestrator_bus.operations.tasks import RetryItem, StartTask
+from orchestrator_bus.operations.tasks import ListTasks, RetryItem, StartTask
 from support.examples import example
 from support.install import Project, resource, until, wait_for
 from support.resources import refusal
@@ -103,6 +103,10 @@ def test_every_operation_refuses_each_lower_role_and_records_that(own_project, m
                     assert (record["status"], record["error_code"]) == ("denied", denial.code)
                     assert record["actor"].startswith(actor)
                     assert declared.target or record["action"] == name
+
+        # This one is refused by its handler, and not for its declaration.
+        stray = refusal(step.call, ListTasks(project="other"))
+        assert project.call(GetAudit(request_id=stray.request_id))["status"] == "denied"
 
     assert stored(install, task) == before
     assert project.info(task)["task"]["status"] == "running"
