@@ -143,6 +143,15 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
         "handoff generate": {"orchestrator handoff generate $FAILED_TASK": "Brief the next person"},
         "handoff get": {"orchestrator handoff get $HANDOFF -o yaml": "Read a stored briefing"},
     },
+    "metrics": {
+        "metrics process": {
+            "orchestrator metrics process -p default": "See the last 24 hours",
+            "orchestrator metrics process -p default --window 7d --bucket 1d -o json": "By the day",
+        },
+        "metrics prune": {"orchestrator metrics prune --retention-days 30": "Delete old samples"},
+        "metrics rebuild": {"orchestrator metrics rebuild -p default": "Sum up the samples again"},
+        "qa doctor": {"orchestrator qa doctor": "See what share of tasks completes"},
+    },
     "database": {
         "db backup": {"orchestrator db backup backup-$(date +%F)": "Back up to a new directory"},
         "db cleanup": {"orchestrator db cleanup --older-than 7": "Delete logs older than a week"},

@@ -32,6 +32,8 @@ COMMANDS = {
     "handoff": "handoff",
     "init": "daemon",
     "manifest": "manifests",
+    "metrics": "metrics",
+    "qa": "qa",
     "resume": "resume",
     "run": "run",
     "secret": "secret",

@@ -15,7 +15,7 @@ from orchestrator_bus.operations.history import (
     GetTimeline,
     OpenEvidence,
 )
-from orchestrator_core.runtime.outbox import canonical_hash
+from orchestrator_core.runtime.records import canonical_hash
 from support.history import History
 from support.install import resource, until, wait_for
 

@@ -5,16 +5,20 @@ from functools import partial
 
 from sqlalchemy import func, select
 
+from orchestrator_core.projects import SYSTEM_PROJECT
 from orchestrator_core.storage.upkeep import in_turn
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler import counters
 from orchestrator_scheduler.attention.tables import changes, items
+from orchestrator_scheduler.metrics import coverage
 from orchestrator_scheduler.scheduler import Scheduler
 
 _ITEMS_AT_ONCE = 200
 
 
-async def expire(scheduler: Scheduler, days: int) -> int:
+async def expire(scheduler: Scheduler) -> int:
+    policy = await scheduler.look(lambda _: scheduler.catalog.policy(SYSTEM_PROJECT))
+    days = policy.observability.process_metrics.retention_days
     before, removed = time.time() - days * 86_400, 0
     while count := await in_turn(scheduler.writer, partial(_remove_some, before)):
         removed += count
@@ -29,6 +33,7 @@ def _remove_some(before: float, batch: Batch) -> int:
         last = connection.scalar(select(func.max(changes.c.id)).where(theirs)) or 0
         pruned = max(last, counters.read(connection, "attention_changes_pruned"))
         counters.write(connection, "attention_changes_pruned", pruned)
+        coverage.note_loss(connection, items.c.resolved_at, items.c.id.in_(ids))
         connection.execute(changes.delete().where(theirs))
         connection.execute(items.delete().where(items.c.id.in_(ids)))
     return len(ids)

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple, Self
 
 from orchestrator_bus.errors import Code, OrchestratorError
-from orchestrator_core.runtime.outbox import canonical_hash
+from orchestrator_core.runtime.records import canonical_hash
 from orchestrator_scheduler.history.past import PROJECTION_VERSION
 
 

@@ -13,7 +13,7 @@ from orchestrator_bus.operations.history import (
     Evidence,
     EvidenceKind,
 )
-from orchestrator_core.runtime.outbox import canonical_hash
+from orchestrator_core.runtime.records import canonical_hash
 from orchestrator_core.times import format_time
 from orchestrator_scheduler.history import categories
 from orchestrator_scheduler.history.past import (

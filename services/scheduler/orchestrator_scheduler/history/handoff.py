@@ -15,7 +15,7 @@ from orchestrator_bus.operations.history import (
     HandoffMade,
 )
 from orchestrator_core.runtime.call import Call
-from orchestrator_core.runtime.outbox import canonical_hash
+from orchestrator_core.runtime.records import canonical_hash
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
 from orchestrator_core.times import format_time

@@ -1,10 +1,12 @@
 """`task timeline`: a page of entries, and following their changes."""
 
+import time
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import get_args
 
+from orchestrator_bus.envelope import pack
 from orchestrator_bus.operations.history import (
     MOST_ENTRIES,
     Category,
@@ -43,7 +45,13 @@ _MOST_WAITING = 500
 
 @handles(GetTimeline)
 async def get_timeline(scheduler: Scheduler, call: Call, request: GetTimeline) -> Timeline:
-    return await read_past(scheduler, call, request.task, lambda past: build_page(past, request))
+    began = time.monotonic()
+    project, page = await read_past(
+        scheduler, call, request.task, lambda past: (past.task.project, build_page(past, request))
+    )
+    scheduler.samples.record(project, "timeline_projection_seconds", time.monotonic() - began)
+    scheduler.samples.record(project, "timeline_response_bytes", len(pack(page)))
+    return page
 
 
 @handles(FollowTimeline)

@@ -16,6 +16,7 @@ from orchestrator_core.projects import DEFAULT_PROJECT, SYSTEM_PROJECT
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
+from orchestrator_scheduler.metrics import upkeep as metrics
 from orchestrator_scheduler.resources.catalog import Catalog, Resource
 from orchestrator_scheduler.resources.hooks import run_hooks
 from orchestrator_scheduler.resources.manifest import stored_definitions
@@ -75,17 +76,11 @@ async def preview(scheduler: Scheduler, call: Call, request: PreviewDelete) -> P
 
 @handles(DeleteResource)
 async def delete(scheduler: Scheduler, call: Call, request: DeleteResource) -> Deleted:
-    catalog, subject = scheduler.catalog, call.subject
+    catalog = scheduler.catalog
     kind, name = await scheduler.look(lambda _: split_reference(catalog, request.resource))
     is_project = kind.model is Project
-    if not kind.is_custom:
-        subject.action = f"resource.{kind.snake_name}.delete"
-    subject.target_type, subject.target_id = kind.snake_name, name
-    if is_project or not kind.is_global:
-        subject.project = name if is_project else subject.project
-        call.require_to_write(subject.project)
-    else:
-        subject.project = SYSTEM_PROJECT
+    if is_project:
+        call.require_to_write(name)
 
     def weigh(batch: Batch) -> Deletion:
         return Deletion(batch.connection, catalog, request)
@@ -96,6 +91,7 @@ async def delete(scheduler: Scheduler, call: Call, request: DeleteResource) -> D
             remove_task(scheduler, batch, task_id)
         if is_project:
             local.remove_project(batch, name)
+            metrics.remove_project(batch, name)
         catalog.change(batch, [], [*deletion.owned, deletion.resource])
         return Deleted(**deletion.describe("deleted"), request_id=call.request_id)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from orchestrator_core.manifests.step import Step
 from orchestrator_core.manifests.workflow import SideEffects
-from orchestrator_core.runtime.outbox import canonical_hash
+from orchestrator_core.runtime.records import canonical_hash
 from orchestrator_scheduler.engine.standing import Standing
 from orchestrator_scheduler.engine.state import Item, Mark, Task
 from orchestrator_scheduler.resume.situation import Situation

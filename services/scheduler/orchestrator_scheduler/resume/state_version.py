@@ -9,7 +9,7 @@ from orchestrator_bus.envelope import pack, unpack
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.workspaces import DigestWorkspace
 from orchestrator_core.manifests.workflow import Workflow
-from orchestrator_core.runtime.outbox import canonical_hash
+from orchestrator_core.runtime.records import canonical_hash
 from orchestrator_core.storage.database import Record
 from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.scheduler import Scheduler

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.broker import ListServices
@@ -29,17 +29,16 @@ from orchestrator_scheduler.engine.lifecycle import STARTABLE, check_retry
 from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.engine.state import Task
 from orchestrator_scheduler.scheduler import Scheduler
-from orchestrator_scheduler.subjects import locates
 from orchestrator_scheduler.tables import tasks
 from orchestrator_scheduler.tasks import records, views
-from orchestrator_scheduler.tasks.lookup import find_item, find_task, locate
+from orchestrator_scheduler.tasks.lookup import find_item, find_task
 
 
 @handles(StartTask)
 async def start(scheduler: Scheduler, call: Call, request: StartTask) -> TaskChange:
     task = request.task
     if task is None:
-        task = await scheduler.look(lambda batch: _newest_startable(batch, call))
+        task = await scheduler.look(lambda batch: newest_startable(batch, call))
     return await _steer(scheduler, call, task, inputs.Start(), "enqueued")
 
 
@@ -71,11 +70,6 @@ async def preview_retry(scheduler: Scheduler, call: Call, request: PreviewRetry)
 
     await scheduler.look(check)
     return views.item_info(row)
-
-
-@locates("item")
-def locate_item(connection: Connection, call: Call, prefix: str) -> None:
-    locate(connection, call, find_item(connection, prefix).task_id)
 
 
 @handles(RetryItem)
@@ -150,7 +144,7 @@ async def _steer(
     return await scheduler.commit(call, change)
 
 
-def _newest_startable(batch: Batch, call: Call) -> str:
+def newest_startable(batch: Batch, call: Call) -> str:
     query = select(tasks.c.id).where(tasks.c.status.in_(STARTABLE)).order_by(tasks.c.number.desc())
     if call.caller.project:
         query = query.filter_by(project=call.caller.project)
