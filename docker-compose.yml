@@ -17,6 +17,10 @@ services:
     <<: *service
     command: [orchestratord, scheduler]
     depends_on: [broker]
+  sessiond:
+    <<: *service
+    command: [orchestratord, sessiond]
+    depends_on: [broker]
   auditd:
     <<: *service
     command: [orchestratord, auditd]
@@ -25,7 +29,7 @@ services:
     <<: *service
     command: [orchestratord, worker]
     # They start in any order. This is for the stop: a draining worker still has to report.
-    depends_on: [scheduler]
+    depends_on: [scheduler, sessiond]
     stop_grace_period: 30s
     volumes:
       - data:/data

@@ -7,7 +7,8 @@ LEGEND = """\
 In the examples, manifest.yaml declares a workspace, the workflow `hello` with the step `greet`,
 the template `review`, the agent `coder` and the SecretStore `keys`. $TASK is the id of a completed
 task, and $NEW_TASK, $RUNNING_TASK, $FAILED_TASK and $FAILED_ITEM are what they say. $KEY is the
-active key's id. Every command also takes `-v` and `--help`."""
+active key's id. $SESSION is a live session, and in $HELD_SESSION the client `me` holds the
+fencing token 1. Every command also takes `-v` and `--help`."""
 
 EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
     "resource": {
@@ -74,6 +75,39 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
         "agent drain": {"orchestrator agent drain coder --timeout 60": "Let its steps finish"},
         "agent list": {"orchestrator agent list": "See each agent's state and health"},
         "agent uncordon": {"orchestrator agent uncordon coder": "Put it back in service"},
+    },
+    "session": {
+        "agent session attach": {
+            "orchestrator agent session attach $SESSION --mode writer --client-id me": (
+                "Take the lease; with --interactive, type into it from this terminal"
+            )
+        },
+        "agent session close": {
+            "orchestrator agent session close $SESSION --reason done": "End its processes"
+        },
+        "agent session detach": {
+            "orchestrator agent session detach $HELD_SESSION --mode writer --client-id me"
+            " --fencing-token 1": "Release the lease"
+        },
+        "agent session get": {"orchestrator agent session get $SESSION": "See who holds it"},
+        "agent session heartbeat": {
+            "orchestrator agent session heartbeat $HELD_SESSION --client-id me"
+            " --fencing-token 1": "Keep the lease"
+        },
+        "agent session list": {
+            "orchestrator agent session list --state detached": "List the live ones with no writer"
+        },
+        "agent session read": {
+            "orchestrator agent session read $SESSION": "Print its transcript so far",
+            "orchestrator agent session read $SESSION --offset 0 --chunks-json": "For a program",
+        },
+        "agent session resolve": {
+            "orchestrator agent session resolve --pid 1234": "Find the session of a process"
+        },
+        "agent session send-input": {
+            "orchestrator agent session send-input $HELD_SESSION --client-id me"
+            " --fencing-token 1 --text hello --idempotency-key input-1": "Type a line, once"
+        },
     },
     "store": {
         "store delete": {"orchestrator store delete notes plan": "Delete an entry"},

@@ -7,6 +7,7 @@ from orchestrator_bus import locks
 from orchestrator_bus.operations.daemon import Initialize, SetMaintenance
 from orchestrator_cli.examples import EXAMPLES
 from support.install import Project, resource
+from support.sessions import Session, set_flags
 
 MANIFEST = [
     resource("Workspace", "default", work_dir="."),
@@ -30,6 +31,8 @@ VARIABLES = {
     "FAILED_TASK": lambda project: project.wait(task_of(project, "false"))["task"]["id"],
     "FAILED_ITEM": lambda project: project.wait(task_of(project, "false"))["items"][0]["id"],
     "KEY": lambda project: project.install.json("secret", "key", "status")["active_key"]["key_id"],
+    "SESSION": lambda project: Session.open(project, "cat", workflow="other").id,
+    "HELD_SESSION": lambda project: Session.open(project, "cat", workflow="other").attach("me").id,
     "REQUEST": lambda project: project.call(Initialize())["request_id"],
 }
 
@@ -37,7 +40,7 @@ VARIABLES = {
 def set_the_scene(install):
     """A running daemon with manifest.yaml applied, and no task."""
     if not locks.running_pid(install.data.pid_file):
-        install.start("--uds-max-role=admin")
+        set_flags(install.start("--uds-max-role=admin"), session_control_enabled=True)
     install.client.call(SetMaintenance(enabled=False))
     install.ok("task", "delete", "--all", "--force")
     project = Project(install, "default", install.home / "work")
@@ -76,6 +79,7 @@ def test_it_filters_by_command_alias_and_category(install):
         return [each["command"] for each in guide(install, *args)]
 
     assert commands("t", "ls") == commands("task list") == ["task list"]
+    assert commands("session") == list(EXAMPLES["session"])
     assert commands("event") == ["event cleanup", "event list", "event stats"]
     assert sorted(commands("-c", "task")) == sorted(EXAMPLES["task"])
     for args in (["task", "nonsense"], ["-c", "nonsense"], ["db", "-c", "task"]):

@@ -23,6 +23,7 @@ def test_it_starts_in_the_background_is_ready_on_return_and_stops_whole(install)
         "broker",
         "auditd",
         "scheduler",
+        "sessiond",
         "worker",
         "worker",
     ]
@@ -98,7 +99,7 @@ def test_when_the_supervisor_is_killed_its_services_stop_in_order(own_project):
 
 def test_the_compose_file_s_services_run_alone_in_any_order(install, tmp_path):
     services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
-    for name in ("auditd", "scheduler", "broker"):
+    for name in ("auditd", "sessiond", "scheduler", "broker"):
         install.spawn(*services[name]["command"])
     waiting = wait_for(
         lambda: (

@@ -14,6 +14,7 @@ from orchestrator_bus.operations.workspaces import Worktree
 
 MAX_ITEMS = 100_000
 SHOWN_COMMAND_CHARACTERS = 4000  # A thousand runs have to fit in a message.
+TTY_STEP = "tty.step"  # A variable of `tty` steps alone, so that the others carry nothing for it.
 
 Stream = Literal["stdout", "stderr"]
 Delivery = Literal["arg", "stdin", "file", "env"]
@@ -109,7 +110,7 @@ class Assignment:
     keeps_output: bool  # Whether anything can read it as a variable.
     extractions: list[Extraction]
     runner: Runner
-    timeout_secs: int
+    timeout_secs: int  # 0 for none, which only a `tty` step has.
     stall_timeout_secs: int
     worktree: Worktree | None = None  # Where it runs, in place of `work_dir`.
     tickets: TicketDuty | None = None
@@ -122,6 +123,11 @@ class Assignment:
     @property
     def directory(self) -> str:
         return self.worktree.path if self.worktree else self.work_dir
+
+    @property
+    def tty_step(self) -> str | None:
+        """The step's id, if it runs on a terminal."""
+        return self.variables.get(TTY_STEP)
 
     @property
     def secrets(self) -> list[str]:

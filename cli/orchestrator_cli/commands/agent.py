@@ -8,6 +8,7 @@ import click
 from orchestrator_bus.operations.agents import CordonAgent, DrainAgent, ListAgents, UncordonAgent
 from orchestrator_cli import output
 from orchestrator_cli.command import Group, call, connect, output_option, project_option, setting
+from orchestrator_cli.commands.session import session
 
 _POLL_SECS = 0.1
 _COLUMNS: output.Columns = {
@@ -27,6 +28,9 @@ name_argument = click.argument("agent_name")
 @click.group(cls=Group, aliases={"ls": "list"})
 def agent() -> None:
     """Look at agents, and take them out of service."""
+
+
+agent.add_command(session)
 
 
 @agent.command("list")

@@ -37,7 +37,8 @@ class Entry(TypedDict):
 def guide(context: click.Context, words: tuple[str, ...], category: str | None, form: str) -> None:
     """Describe every command, or one and its subcommands, with examples. Needs no daemon."""
     root = context.find_root().command
-    found = _entries(*_find(root, " ".join(words).split()))
+    path = " ".join(words).split()
+    found = _entries(*_find(root, ["agent", *path] if path[:1] == ["session"] else path))
     entries = [each for each in found if category in (None, each["category"])]
     if not entries:
         raise click.UsageError(f"`{' '.join(words)}` is not in the category {category}.")

@@ -194,6 +194,9 @@ class Step(Model):
             report.error("builtin_unknown", "builtin", f"{self.builtin!r:.60} is not known", remedy)
         elif self.mode == "item_select":
             self.require(report, "item_select_config", "for item_select")
+        if self.tty and not self._has_process():
+            remedy = "Remove it, or move it to a step with a command or an agent."
+            report.error("invalid_value", "tty", "is set on a step that runs no process", remedy)
         if self.guards and any(each.has_action("generate_items") for _, each in walk([self])):
             message = "generates items after the cycle's have been finalized"
             report.error("invalid_value", (), message, "Move that to a step that is no guard.")
@@ -205,6 +208,11 @@ class Step(Model):
             if child.mode == "item_select" and self.scope == "item":
                 message = "compares items, so it cannot run once for each"
                 report.error("invalid_value", at, message, "Move it to a task-scoped step.")
+
+    def _has_process(self) -> bool:
+        if self.mode == "self_restart":
+            return bool(self.command)
+        return self.mode in ("command", "agent", "init_once", "self_test")
 
     @classmethod
     def _known_fields(cls, data: Map, report: Report) -> dict[str, Any]:

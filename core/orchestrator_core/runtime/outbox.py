@@ -152,6 +152,10 @@ class Outbox:
                 "They were not run a second time. Check what they did, then ask again.",
             )
 
+    async def settle_abandoned(self) -> None:
+        """Record now, and not with the next reservation, the attempts that met an outage."""
+        await self._writer.submit(self._fail_abandoned)
+
     @asynccontextmanager
     async def _alone(self, identity: str) -> AsyncIterator[None]:
         """A repeat that arrives while the first is under way waits for its result."""

@@ -7,10 +7,14 @@ from orchestrator_auditd import chain
 from orchestrator_bus.errors import OrchestratorError
 from orchestrator_bus.link import Link
 from orchestrator_bus.operations.audit import ReadOutbox
+from orchestrator_bus.operations.terminals import ReadSessionOutbox
 from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Writer
 
-OUTBOXES = {"scheduler": ReadOutbox}
+OUTBOXES: dict[str, type[ReadOutbox | ReadSessionOutbox]] = {
+    "scheduler": ReadOutbox,
+    "sessiond": ReadSessionOutbox,
+}
 
 _WAIT_SECS = 25
 _ANSWER_SECS = 5

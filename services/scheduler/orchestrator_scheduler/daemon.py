@@ -20,16 +20,20 @@ _IDLE_SECS = 10
 @handles(GetReadiness)
 async def readiness(scheduler: Scheduler, call: Call, request: GetReadiness) -> list[Subsystem]:
     applied, known = await scheduler.database.read(scheduler.database.migration_counts)
-    has_auditd = any(each["name"] == "auditd" for each in await scheduler.link.call(ListServices()))
+    connected = {each["name"] for each in await scheduler.link.call(ListServices())}
     started, wanted = len(scheduler.fleet.online()), scheduler.settings.workers
     return [
         Subsystem(name="migrations", ready=applied == known, detail=f"{applied}/{known}"),
         await scheduler.look(lambda _: _keyring(scheduler.keyring)),
-        Subsystem(
-            name="audit", ready=has_auditd, detail="connected" if has_auditd else "no auditd"
-        ),
+        _service("audit", "auditd", connected),
+        _service("sessions", "sessiond", connected),
         Subsystem(name="workers", ready=started >= wanted, detail=f"{started}/{wanted} started"),
     ]
+
+
+def _service(name: str, service: str, connected: set[str]) -> Subsystem:
+    is_there = service in connected
+    return Subsystem(name=name, ready=is_there, detail="connected" if is_there else f"no {service}")
 
 
 def _keyring(keyring: Keyring) -> Subsystem:

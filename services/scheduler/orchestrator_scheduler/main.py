@@ -9,7 +9,7 @@ from orchestrator_core.settings import Settings
 from orchestrator_core.storage.database import Database
 from orchestrator_scheduler import daemon
 from orchestrator_scheduler.scheduler import Scheduler
-from orchestrator_scheduler.tasks import errands
+from orchestrator_scheduler.tasks import errands, sent_events
 from orchestrator_scheduler.upkeep import sweep
 from orchestrator_scheduler.workers import leases
 
@@ -26,6 +26,9 @@ async def serve(settings: Settings, stop: asyncio.Event) -> None:
     Service("scheduler", link, scheduler, scheduler.outbox).open(scheduler.fleet.note_presence)
     in_background(leases.keep(scheduler))
     in_background(errands.serve(scheduler))
+    in_background(scheduler.dispatcher.reviews.keep_sending(link))
+    for sender in sent_events.SENDERS:
+        in_background(sent_events.follow(scheduler, sender))
     swept = asyncio.Event()
     in_background(sweep.keep(scheduler, swept))
     if settings.on_demand:

@@ -24,6 +24,7 @@ Serve = Callable[[Settings, asyncio.Event], Awaitable[None]]
 ENTRY_POINTS = {
     "broker": "orchestrator_supervisor.broker",
     "scheduler": "orchestrator_scheduler.main",
+    "sessiond": "orchestrator_sessiond.main",
     "auditd": "orchestrator_auditd.main",
     "worker": "orchestrator_worker.main",
 }

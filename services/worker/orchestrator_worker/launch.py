@@ -23,8 +23,8 @@ class Launch(NamedTuple):
     env: dict[bytes, bytes]
     cwd: str
     stdin: str
-    timeout_secs: int
-    stall_secs: int
+    timeout_secs: float
+    stall_secs: float
 
 
 class CannotStart(Exception):

@@ -24,6 +24,8 @@ log = structlog.get_logger()
 
 
 class Run:
+    slot_order = "start"
+
     def __init__(self, worker: "Worker", assignment: Assignment) -> None:
         self.assignment = assignment
         self.token = os.urandom(16).hex()

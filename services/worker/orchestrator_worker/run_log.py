@@ -23,7 +23,7 @@ _RETRY_SECS = 0.25
 _STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
 
-class _Waiting(NamedTuple):
+class Waiting(NamedTuple):
     stream: Stream
     offset: int
     time: float
@@ -50,7 +50,7 @@ class RunLog:
         self._room, self._end_bytes = max_bytes - end_bytes, end_bytes
         self._redactors = {stream: Redactor(patterns, secrets) for stream in _STREAMS}
         self._offsets = {"stdout": 0, "stderr": 0}
-        self._backlog: deque[_Waiting] = deque()
+        self._backlog: deque[Waiting] = deque()
         self._in_memory = 0
         self._spool: IO[bytes] | None = None
         self._sending: asyncio.Task[None] | None = None
@@ -105,7 +105,7 @@ class RunLog:
     def _queue(self, stream: Stream, at: float, data: bytes) -> None:
         if data:
             kept = self._keep(data)
-            self._backlog.append(_Waiting(stream, self._offsets[stream], at, len(data), kept))
+            self._backlog.append(Waiting(stream, self._offsets[stream], at, len(data), kept))
             self._offsets[stream] += len(data)
 
     def _keep(self, data: bytes) -> bytes | int:
@@ -121,7 +121,7 @@ class RunLog:
     def _open_spool(self) -> IO[bytes]:
         return tempfile.TemporaryFile(dir=self._scratch, buffering=0)
 
-    def _chunk(self, waiting: _Waiting) -> Chunk:
+    def _chunk(self, waiting: Waiting) -> Chunk:
         data = waiting.data
         if isinstance(data, int):
             assert self._spool
@@ -146,13 +146,14 @@ class RunLog:
             self._spool.close()
             self._spool = None
 
+    async def _append(self, chunks: list[Chunk], *, is_last: bool) -> dict[Stream, int]:
+        return await self._link.call(AppendLog(run=self._run, chunks=chunks, is_last=is_last))
+
     async def _store(self, new: list[Chunk], *, is_last: bool = False) -> None:
         chunks = [*self._returned, *new]
         while True:
             try:
-                held = await self._link.call(
-                    AppendLog(run=self._run, chunks=chunks, is_last=is_last)
-                )
+                held = await self._append(chunks, is_last=is_last)
                 break
             except (OrchestratorError, TimeoutError):
                 await asyncio.sleep(_RETRY_SECS)

@@ -49,6 +49,8 @@ class Slot:
             for order, *arguments in self.orders:
                 if order == "start":  # A "kill" here was meant for a step that has ended.
                     Step(self).run(*arguments)
+                elif order == "start_on_terminal":
+                    TerminalStep(self).run(*arguments)
 
     def listen(self) -> None:
         try:
@@ -209,6 +211,23 @@ class Step:
             if self.is_polled:
                 self.slot.poll.unregister(pipe)
             os.close(pipe)
+
+
+class TerminalStep(Step):
+    """Its `stdin` names a terminal, whose other end the worker reads and writes."""
+
+    def _spawn(self, argv: list[bytes], env: dict[bytes, bytes], cwd: str, stdin: str) -> None:
+        # The first terminal that the leader of a session opens becomes its controlling one.
+        actions: list[Any] = [(os.POSIX_SPAWN_OPEN, 0, stdin, os.O_RDWR, 0)]
+        actions += [(os.POSIX_SPAWN_DUP2, 0, number) for number in (1, 2)]
+        self.tell_at = self.started
+        try:
+            os.chdir(cwd)
+            self.pid = os.posix_spawnp(
+                argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS
+            )
+        finally:
+            os.chdir("/")
 
 
 def _reap(statuses: dict[int, int]) -> bool:

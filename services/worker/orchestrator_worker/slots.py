@@ -27,6 +27,8 @@ class End(NamedTuple):
 
 
 class Occupant(Protocol):
+    slot_order: str
+
     def on_running(self, pid: int, pieces: Pieces) -> None: ...
     def on_ended(self, pid: int, pieces: Pieces, end: End) -> None: ...
     def on_slot_lost(self) -> None: ...
@@ -45,7 +47,7 @@ class Slots:
             self.idle.pop()
         slot = self.idle.pop() if self.idle else Slot(self)
         slot.occupant = occupant
-        slot.send("start", *launch)
+        slot.send(occupant.slot_order, *launch)
         return slot
 
     def close(self) -> None:

@@ -9,14 +9,17 @@ import structlog
 
 from orchestrator_bus.link import Link
 from orchestrator_bus.operations.broker import Presence
+from orchestrator_bus.operations.terminals import AskForReport, Typed, TypeInput
 from orchestrator_bus.operations.workers import Assignment, Exit, Orders, Result
-from orchestrator_core.runtime.service import receives
+from orchestrator_core.runtime.call import Call
+from orchestrator_core.runtime.service import handles, receives
 from orchestrator_core.settings import Settings
 from orchestrator_worker.home import Home
 from orchestrator_worker.reporter import Reporter
 from orchestrator_worker.run import Run
 from orchestrator_worker.slot import GRACE_SECS
 from orchestrator_worker.slots import Slots
+from orchestrator_worker.terminal_run import TerminalRun
 
 log = structlog.get_logger()
 _REMEMBERED_RUNS = 10_000
@@ -52,7 +55,8 @@ class Worker:
             if self._draining:
                 self._hand_back(assignment.run)
             else:
-                run = self._runs[assignment.run] = Run(self, assignment)
+                kind = TerminalRun if assignment.tty_step else Run
+                run = self._runs[assignment.run] = kind(self, assignment)
                 run.begin()
         self._changed.set()
 
@@ -71,10 +75,16 @@ class Worker:
         live = (run for run in self._runs.values() if not run.has_ended)
         return next((run.assignment for run in live if run.token == token), None)
 
+    def terminals(self) -> dict[str, TerminalRun]:
+        return {key: run for key, run in self._runs.items() if isinstance(run, TerminalRun)}
+
     def note_presence(self, presence: Presence) -> None:
         """When we or the scheduler have just connected, anything before may have been lost."""
         if presence["present"] and presence["name"] in ("scheduler", "worker"):
             self.beat()
+        if presence["present"] and presence["name"] in ("sessiond", "worker"):
+            for run in self.terminals().values():
+                run.report()
 
     def beat(self) -> None:
         slots = 0 if self._draining else self._settings.slots
@@ -88,6 +98,8 @@ class Worker:
     async def drain(self) -> None:
         """Take no new run, give the running ones some time, and report the rest as lost."""
         self._draining = True
+        for terminal in self.terminals().values():  # These would not end by themselves.
+            terminal.kill("lost")
         self.beat()
         await self._until(lambda: not self._runs, self._settings.drain_secs)
         for run in self._runs.values():
@@ -118,3 +130,15 @@ class Worker:
 def take_orders(worker: Worker, sender: str, orders: Orders) -> None:
     if orders.incarnation == worker.reporter.incarnation:
         worker.obey(orders)
+
+
+@receives(AskForReport)
+def report_session(worker: Worker, sender: str, message: AskForReport) -> None:
+    if run := worker.terminals().get(message.run):
+        run.report()
+
+
+@handles(TypeInput)
+async def type_input(worker: Worker, call: Call, request: TypeInput) -> Typed:
+    run = worker.terminals().get(request.run)
+    return await run.type(request) if run else "gone"

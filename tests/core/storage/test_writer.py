@@ -16,6 +16,8 @@ from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Writer
 from orchestrator_scheduler import main as scheduler
 from orchestrator_scheduler import tables
+from orchestrator_sessiond import main as sessiond
+from orchestrator_sessiond import tables as session_tables
 
 INSERT = tables.counters.insert()
 
@@ -90,6 +92,7 @@ def test_a_change_with_bad_data_fails_alone_and_leaves_no_trace_in_memory(databa
     [
         ("scheduler", scheduler.MIGRATIONS, tables.metadata),
         ("auditd", auditd.MIGRATIONS, audit_tables.metadata),
+        ("sessiond", sessiond.MIGRATIONS, session_tables.metadata),
     ],
 )
 def test_the_migrations_build_the_declared_tables(settings, service, migrations, metadata):

@@ -25,7 +25,7 @@ def test_status_and_migrations_cover_every_service(history, database_url):
     }
     assert all(each["db_size_bytes"] > 10_000 for each in services)
     first = {"version": 1, "name": "0001_first", "applied": True}
-    migrations = [first | {"service": name} for name in ("scheduler", "auditd")]
+    migrations = [first | {"service": name} for name in ("scheduler", "auditd", "sessiond")]
     assert listed == versions | {"migrations": migrations}
     assert "Logs: 23.3 KiB" in install.ok("db", "status", "-o", "table")
 

@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from orchestrator_core import flags
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.policy import ExecutionProfile
 from orchestrator_core.manifests.step import Step
 from orchestrator_core.manifests.workflow import Workflow
+from orchestrator_core.projects import SYSTEM_PROJECT
 from orchestrator_core.templates import IDENTIFIER, PLACEHOLDER, names_in
 from orchestrator_scheduler.resources.view import ProjectView
 from orchestrator_scheduler.resources.workflow_references import provided_names
@@ -68,6 +70,14 @@ def _undeclared_effects(workflow: Workflow, _: ProjectView) -> Iterator[Problem]
         )
 
 
+def _sessions_out_of_reach(workflow: Workflow, view: ProjectView) -> Iterator[Problem]:
+    flag = "session_control_enabled"
+    for _, step in workflow.enabled_steps():
+        if step.tty and not view.catalog.policy(view.project).session_control_enabled:
+            message = f"has a terminal that nobody can type into, since {flag} is off"
+            yield _about(step, message, flags.denial("", flag, SYSTEM_PROJECT).remedy)
+
+
 def _second_shell(command: str | None) -> Iterator[Problem]:
     if found := _SECOND_SHELL.search(command or ""):
         message = f"hands {{{found[1]}}} to a second shell, which may run the value as code"
@@ -102,6 +112,7 @@ WORKFLOW_RULES: dict[str, tuple[str, Callable[[Workflow, ProjectView], Iterator[
     "step_scope_defaulted": ("steps", _defaulted_scopes),
     "execution_profile_backend_support": ("safety", _sandboxes),
     "side_effect_class_undeclared": ("safety", _undeclared_effects),
+    "session_control_disabled": ("steps", _sessions_out_of_reach),
     "value_reaches_second_shell": ("safety", _steps_with_second_shells),
 }
 AGENT_RULES: dict[str, tuple[str, Callable[[Agent], Iterator[Problem]]]] = {

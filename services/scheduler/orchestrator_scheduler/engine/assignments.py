@@ -1,7 +1,15 @@
 """What a worker needs to know for one run."""
 
-from orchestrator_bus.operations.workers import AgentCall, Assignment, Extraction, Runner, Spill
+from orchestrator_bus.operations.workers import (
+    TTY_STEP,
+    AgentCall,
+    Assignment,
+    Extraction,
+    Runner,
+    Spill,
+)
 from orchestrator_core.manifests.policy import RunnerPolicy
+from orchestrator_core.manifests.safety import Safety
 from orchestrator_core.manifests.step import Step
 from orchestrator_core.templates import names_in
 from orchestrator_scheduler.engine import tickets
@@ -24,7 +32,7 @@ def assign(task: Task, run: Run, chosen: Candidate | None, runner: RunnerPolicy)
         variables[_BRIEF] = job.data["prompt"]
     agent_timeout = chosen.agent.driver.options.timeoutSecs if chosen else None
     watches = step.role == "implement" and "self_test" in plan.roles
-    return Assignment(
+    assignment = Assignment(
         run=run.id,
         task=task.id,
         project=task.project,
@@ -57,6 +65,20 @@ def assign(task: Task, run: Run, chosen: Candidate | None, runner: RunnerPolicy)
         keeps_report=job.kind == "planner",
         watches_all_but=plan.workspace.spared if watches else None,
     )
+    if step.tty:
+        _put_on_terminal(assignment, step, step.timeout_secs or agent_timeout, safety)
+    return assignment
+
+
+def _put_on_terminal(assignment: Assignment, step: Step, own: int | None, safety: Safety) -> None:
+    assignment.variables[TTY_STEP] = step.id
+    if not own and "step_timeout_secs" not in safety.model_fields_set:
+        assignment.timeout_secs = 0
+    agent = assignment.agent
+    if agent and agent.delivery == "stdin":  # That is where a person types.
+        agent.delivery = "arg"
+        if agent.prompt and "prompt" not in names_in(assignment.command):
+            assignment.command = f"{assignment.command.rstrip()} {{prompt}}"
 
 
 def text_size(assignment: Assignment) -> int:

@@ -122,6 +122,7 @@ async def delete(scheduler: Scheduler, call: Call, request: DeleteTask) -> TaskC
 def remove_task(scheduler: Scheduler, batch: Batch, task_id: str) -> None:
     plan = records.load_plan(batch.connection, task_id)
     scheduler.board.remove(batch, task_id)
+    scheduler.dispatcher.reviews.ask(task_id)
     batch.after_commit(lambda: in_background(_remove_files(scheduler, task_id, plan)))
 
 

@@ -1,7 +1,8 @@
 """An online backup: a directory that is laid out as a data directory.
 
 The order of the copies makes them consistent. Whatever points at something is copied before it:
-auditd's cursor before our outbox, and our tables before the log files and keys that they name.
+auditd's cursors before the outboxes, our cursor before sessiond's events, and our tables before
+the log files and keys that they name.
 """
 
 import asyncio
@@ -95,19 +96,26 @@ def _check(target: Path, trees: dict[str, Path]) -> None:
 
 
 async def _copy(scheduler: Scheduler, trees: dict[str, Path], draft: Path) -> None:
-    data_dir = scheduler.settings.data_dir
-    dumps = draft / data_dir.databases.name
+    dumps = draft / scheduler.settings.data_dir.databases.name
     dumps.mkdir(mode=0o700)
-    for service in databases.OTHERS:
+    await _fetch_dumps(scheduler, databases.FOLLOWERS, dumps)
+    async with scheduler.log_files.kept():
+        await upkeep.dump(scheduler.database, metadata, dumps)
+        await _fetch_dumps(scheduler, databases.FOLLOWED, dumps)
+        for name, source in trees.items():
+            await asyncio.to_thread(files.copy_tree, source, draft / name)
+
+
+async def _fetch_dumps(
+    scheduler: Scheduler, services: list[databases.Service], dumps: Path
+) -> None:
+    data_dir = scheduler.settings.data_dir
+    for service in services:
         name = await databases.ask(scheduler, service.dump, databases.LONG_SECS)
         try:
             await asyncio.to_thread(shutil.move, data_dir.private / name, dumps)
         finally:
             (data_dir.private / name).unlink(missing_ok=True)
-    async with scheduler.log_files.kept():
-        await upkeep.dump(scheduler.database, metadata, dumps)
-        for name, source in trees.items():
-            await asyncio.to_thread(files.copy_tree, source, draft / name)
 
 
 def _seal(draft: Path, target: Path, about: dict[str, Any]) -> int:

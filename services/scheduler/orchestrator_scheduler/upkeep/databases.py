@@ -5,6 +5,11 @@ from typing import NamedTuple
 
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operation import Operation, Reply
+from orchestrator_bus.operations.terminals import (
+    DescribeSessionDatabase,
+    DumpSessionDatabase,
+    VacuumSessionDatabase,
+)
 from orchestrator_bus.operations.upkeep import (
     DatabaseStatus,
     DescribeAuditDatabase,
@@ -33,8 +38,10 @@ class Service(NamedTuple):
     dump: Operation[str]
 
 
-# The other services that have tables. One that follows another's outbox stands before it.
-OTHERS = [Service(DescribeAuditDatabase(), VacuumAuditDatabase(), DumpAuditDatabase())]
+# The other services that have tables: those that follow our outbox, and those that we follow.
+FOLLOWERS = [Service(DescribeAuditDatabase(), VacuumAuditDatabase(), DumpAuditDatabase())]
+FOLLOWED = [Service(DescribeSessionDatabase(), VacuumSessionDatabase(), DumpSessionDatabase())]
+OTHERS = [*FOLLOWERS, *FOLLOWED]
 
 LONG_SECS = 6 * 3600
 _NO_ANSWER = (Code.SERVICE_UNAVAILABLE, Code.OUTCOME_UNKNOWN)

@@ -103,6 +103,7 @@ def _delete_some(connection: Connection, purge: Record, key: Column[int], after:
 
 
 def _close(scheduler: Scheduler, batch: Batch, purge: Record) -> None:
+    scheduler.dispatcher.reviews.ask(purge.task_id)
     if purge.part == "task":
         remove_task(scheduler, batch, purge.task_id)
     elif purge.part == "logs" and purge.task_id not in scheduler.board.tasks:

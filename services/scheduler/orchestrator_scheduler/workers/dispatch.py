@@ -13,6 +13,7 @@ from orchestrator_scheduler.engine.plan import needs_agent
 from orchestrator_scheduler.engine.state import Need, Run, Task
 from orchestrator_scheduler.engine.traffic import need_of
 from orchestrator_scheduler.resources.catalog import Catalog
+from orchestrator_scheduler.sessions.reviews import Reviews
 from orchestrator_scheduler.workers.fleet import Fleet, Worker
 from orchestrator_scheduler.workers.roster import Roster
 from orchestrator_scheduler.workers.seats import Seats
@@ -22,6 +23,7 @@ class Dispatcher:
     def __init__(self, database: Database, catalog: Catalog, fleet: Fleet) -> None:
         self.roster = Roster(database, catalog)
         self.seats = Seats(catalog)
+        self.reviews = Reviews()
         self._catalog_version = -1
         # By project and need, the tasks that wait for an agent, in order.
         self._unstaffed: dict[str, dict[Need, OrderedDict[Task, None]]] = {}
@@ -114,6 +116,9 @@ class Dispatcher:
             worker.runs[run.id] = task
             if run.agent:
                 self.roster.began(task.project, run.agent)
+        if run.step.tty:
+            self._fleet.excuse(run.id)
+            self.reviews.ask(task.id)
 
     def bury(self, worker: Worker, run_ids: Iterable[str]) -> None:
         """These runs that were given up are dead, or can no longer be waited for."""

@@ -6,6 +6,7 @@ from functools import partial
 import structlog
 
 from orchestrator_bus.operations.workers import (
+    Exit,
     Heartbeat,
     Orders,
     Progress,
@@ -89,7 +90,11 @@ def _reconcile(
         run = task.runs.get(run_id)
         if run is None:  # It ended with an earlier one.
             continue
-        if run.incarnation != incarnation:
+        if run.incarnation != incarnation and run.step.tty and run.state in ("running", "silent"):
+            # To start it again unasked would hide that what a person did in it is gone.
+            error = f"[worker_lost] its session ended with worker {run.worker}"
+            scheduler.board.advance(task, RunEnded(Result(run_id, "exited", Exit.SIGNALLED, error)))
+        elif run.incarnation != incarnation:
             _lose(scheduler, task, run)
         elif run_id in ended:
             orders().repeat.append(run_id)

@@ -68,6 +68,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
+        "event_cursors",
+        sa.Column("sender", sa.Text(), nullable=False),
+        sa.Column("position", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("sender"),
+    )
+    op.create_table(
         "events",
         sa.Column("task_id", ID, nullable=False),
         sa.Column("id", sa.BigInteger(), nullable=False),

@@ -1,0 +1,1 @@
+"""What sessiond needs of the scheduler. Sessions themselves are kept there."""

@@ -1,0 +1,1 @@
+"""sessiond: the states, writer leases and transcripts of sessions. Workers hold the terminals."""

@@ -1,0 +1,3 @@
+from orchestrator_core.storage.database import run_migrations
+
+run_migrations()
