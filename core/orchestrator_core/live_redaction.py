@@ -37,7 +37,7 @@ class LiveRedactor(Redactor):
         settled = self.feed(data) + (self.flush() if is_last else b"")
         preview = copy(self).flush() if is_awaited and self._holds_little() else b""
         text = settled + preview
-        fresh = text[len(commonprefix([text, self._ahead])) :]
+        fresh = text[len(commonprefix([text, self._ahead])) :]  # noqa: RUF071 (no paths)
         self._ahead = preview if fresh else self._ahead[len(settled) :]
         return fresh
 

@@ -6,7 +6,6 @@ import signal
 import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
 from threading import Event
 
 import pytest
@@ -49,10 +48,11 @@ def test_killing_a_service_loses_no_byte_and_repeats_no_input(own_project, datab
 
     def type_numbers():
         with Client(install.data.client_socket, patience=25) as client:
-            for number in count():
-                if enough.is_set():
-                    return number
+            number = 0
+            while not enough.is_set():
                 client.call(SendInput(**session.lease, data=b"%d\n" % number))
+                number += 1
+            return number
 
     def follow():
         with Client(install.data.client_socket, patience=25) as client:

@@ -78,8 +78,12 @@ def test_a_person_takes_over_python_from_the_command_line(own_project, database_
         *("session_closed", "step_finished"),
     ]
     assert dict(events)["session_input_accepted"] == {
-        "session_id": session.id, "step_id": "repl", "run_id": step["run_id"],
-        "client_id": "terminal-a", "fencing_token": 1, "accepted_bytes": 13,
+        "session_id": session.id,
+        "step_id": "repl",
+        "run_id": step["run_id"],
+        "client_id": "terminal-a",
+        "fencing_token": 1,
+        "accepted_bytes": 13,
         "actor": dict(events)["session_writer_acquired"]["actor"],
         "request_id": yaml.safe_load(first)["request_id"],
     }

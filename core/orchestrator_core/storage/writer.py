@@ -188,4 +188,7 @@ def _compiled(
     """The SQL and, if the driver takes values by position, what puts a row in that order."""
     compiled = statement.compile(dialect=dialect, column_keys=list(keys), for_executemany=True)
     assert isinstance(compiled, SQLCompiler)
-    return str(compiled), itemgetter(*compiled.positiontup) if compiled.positiontup else None
+    names = compiled.positiontup
+    if names and len(names) == 1:  # For one name, `itemgetter` would give the value bare.
+        return str(compiled), lambda row: (row[names[0]],)
+    return str(compiled), itemgetter(*names) if names else None

@@ -26,8 +26,8 @@ _ANSWER_SECS = 10
 _RECONNECT_SECS = 3
 _RETRY_SECS = 0.05
 
-_KEY = {"session_id": bindparam("session_id"), "input_id": bindparam("input_id")}
-_FIND_DOUBT, _END_DOUBT = select(doubts).filter_by(**_KEY), doubts.delete().filter_by(**_KEY)
+_KEY = [column == bindparam(column.name) for column in doubts.c]
+_FIND_DOUBT, _END_DOUBT = select(doubts).where(*_KEY), doubts.delete().where(*_KEY)
 _ADD_DOUBT = doubts.insert()
 
 _REFUSALS: dict[Typed, tuple[Code, str, str]] = {

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from sqlalchemy import Connection, bindparam, select
@@ -71,7 +71,7 @@ class Registry:
         self._known[session.id] = session
 
     def change(
-        self, batch: Batch, session_id: str, decide: Decision, cause: dict[str, str] = {}
+        self, batch: Batch, session_id: str, decide: Decision, cause: Mapping[str, str] = {}
     ) -> Session:
         before, now = self._stored(batch, session_id), time.time()
         lapse = lifecycle.expire(before, now)
@@ -100,11 +100,11 @@ class Registry:
         remedy = "List them with: orchestrator agent session list"
         raise OrchestratorError(Code.NOT_FOUND, f"session not found: {session_id:.60}", remedy)
 
-    def _tell(self, batch: Batch, change: Change, cause: dict[str, str]) -> None:
+    def _tell(self, batch: Batch, change: Change, cause: Mapping[str, str]) -> None:
         session, kind, details = change
         if kind:
             about = {"session_id": session.id, "step_id": session.step, "run_id": session.run_id}
-            payload = about | details | cause
+            payload = {**about, **details, **cause}
             event = SentEvent(
                 task=session.task_id, item=session.item_id, type=kind, payload=payload
             )

@@ -20,7 +20,7 @@ class Streams:
         if stream not in streams and len(streams) >= _MOST_STREAMS:
             raise OrchestratorError(
                 Code.RESOURCE_EXHAUSTED,
-                f"session {session_id} already has {_MOST_STREAMS} open streams, which is the limit",
+                f"session {session_id} is at its limit of {_MOST_STREAMS} open streams",
                 "Stop one and wait a few seconds, or read without --follow.",
             )
         request = streams[stream] = object()

@@ -24,7 +24,7 @@ log = structlog.get_logger()
 
 
 class Run:
-    slot_order = "start"
+    _slot_order = "start"
 
     def __init__(self, worker: "Worker", assignment: Assignment) -> None:
         self.assignment = assignment
@@ -117,7 +117,7 @@ class Run:
             self._end(Result(run, "exited", Exit.NOT_STARTED, prepared))
         else:
             try:
-                self._slot = self._worker.slots.run(prepared, self)
+                self._slot = self._worker.slots.run(prepared, self, self._slot_order)
             except OSError as error:
                 self._end(Result(run, "exited", Exit.NOT_STARTED, f"could not be started: {error}"))
 

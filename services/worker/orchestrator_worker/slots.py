@@ -27,8 +27,6 @@ class End(NamedTuple):
 
 
 class Occupant(Protocol):
-    slot_order: str
-
     def on_running(self, pid: int, pieces: Pieces) -> None: ...
     def on_ended(self, pid: int, pieces: Pieces, end: End) -> None: ...
     def on_slot_lost(self) -> None: ...
@@ -42,12 +40,12 @@ class Slots:
         self.all: set[Slot] = set()
         self.idle: list[Slot] = []
 
-    def run(self, launch: Launch, occupant: Occupant) -> "Slot":
+    def run(self, launch: Launch, occupant: Occupant, order: str = "start") -> "Slot":
         while self.idle and self.idle[-1].process.poll() is not None:
             self.idle.pop()
         slot = self.idle.pop() if self.idle else Slot(self)
         slot.occupant = occupant
-        slot.send(occupant.slot_order, *launch)
+        slot.send(order, *launch)
         return slot
 
     def close(self) -> None:

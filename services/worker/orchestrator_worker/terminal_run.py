@@ -40,7 +40,7 @@ This step runs in session {0}.
 
 
 class TerminalRun(Run):
-    slot_order = "start_on_terminal"
+    _slot_order = "start_on_terminal"
 
     def __init__(self, worker: "Worker", assignment: Assignment) -> None:
         super().__init__(worker, assignment)

@@ -19,7 +19,7 @@ from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.tables import runs, tasks
 
 _RUN = (
-    select(runs.c["item_id", "step", "agent", "worker", "state", "ended_at"])
+    select(*runs.c["item_id", "step", "agent", "worker", "state", "ended_at"])
     .add_columns(tasks.c.project, tasks.c.logs_expired_at)
     .join(tasks, tasks.c.id == runs.c.task_id)
     .where(runs.c.task_id == bindparam("task"), runs.c.number == bindparam("number"))
