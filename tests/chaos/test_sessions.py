@@ -11,6 +11,7 @@ from threading import Event
 import pytest
 
 from orchestrator_bus import Client, Code, OrchestratorError
+from orchestrator_bus.operations.audit import ListAudit
 from orchestrator_bus.operations.sessions import ListSessions, ReadTranscript, SendInput
 from support.install import frozen, is_alive, resource, wait_for
 from support.sessions import Session, set_flags
@@ -80,8 +81,8 @@ def test_killing_a_service_loses_no_byte_and_repeats_no_input(own_project, datab
     assert following.result() == session.text() == printed
     accepted = ["input_accepted"] * (sent + 1)
     assert session.history() == ["opened", "writer_acquired", *accepted, "closed"]
-    records = install.json("audit", "list", "-p", "default", "--status", "succeeded", "-l", 9999)
-    assert sum(each["action"] == "session.send_input" for each in records) == sent + 1
+    inputs = ListAudit(project="default", action="session.send_input", status="succeeded")
+    assert sum(len(page["records"]) for page in install.client.stream(inputs)) == sent + 1
     assert "Traceback" not in install.log
 
 

@@ -2,6 +2,7 @@ import sys
 from contextlib import suppress
 
 import pytest
+from sqlalchemy import NullPool, create_engine
 
 from orchestrator_bus import Code, OrchestratorError
 from orchestrator_bus.operations.sessions import ListSessions, ReadTranscript
@@ -76,7 +77,7 @@ def test_a_ninth_stream_waits_until_one_has_gone(project):
 
 
 def test_transcripts_expire_with_the_logs_and_sessions_go_with_their_task(
-    own_project, database_flags
+    own_project, database_flags, database_url
 ):
     project = own_project(*database_flags)
     install, ended = project.install, Session.open(project, "seq 5000")
@@ -91,4 +92,8 @@ def test_transcripts_expire_with_the_logs_and_sessions_go_with_their_task(
     install.ok("task", "delete", "--all", "--force")
     wait_for(lambda: not project.call(ListSessions())["sessions"] and not is_alive(pid))
     install.ok("db", "vacuum")
+    url = database_url or f"sqlite:///{install.data.databases}/sessiond.db"
+    engine = create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
+    with engine.connect() as connection:
+        assert connection.exec_driver_sql("SELECT * FROM session_transcripts").all() == []
     assert "Traceback" not in install.log

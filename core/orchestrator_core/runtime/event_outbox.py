@@ -4,6 +4,8 @@ One is written in the transaction of what it tells. The scheduler stores its cur
 transaction that takes the events, so each arrives once, whoever dies when.
 """
 
+import asyncio
+
 from sqlalchemy import Column, Connection, LargeBinary, MetaData, Table, select
 
 from orchestrator_bus import envelope
@@ -13,6 +15,7 @@ from orchestrator_core.storage.database import Database, Serial
 from orchestrator_core.storage.writer import Batch
 
 _PAGE = 500
+_GATHER_SECS = 0.1  # What an event tells of may be under way, and a burst should cost one commit.
 
 
 def event_outbox_table(service: str, metadata: MetaData) -> Table:
@@ -51,5 +54,6 @@ class EventOutbox:
         with self._notices.listening("event") as notice:
             found = await self._database.read(page)
             if not found["events"] and await arrives(notice, within=wait_secs):
+                await asyncio.sleep(_GATHER_SECS)
                 return await self._database.read(page)
         return found

@@ -6,7 +6,17 @@ left behind is published as failed, so that no effect goes unrecorded.
 
 import time
 
-from sqlalchemy import Column, Connection, Double, LargeBinary, MetaData, Table, Text, select
+from sqlalchemy import (
+    Column,
+    Connection,
+    Double,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    bindparam,
+    select,
+)
 
 from orchestrator_bus import envelope
 from orchestrator_bus.errors import Code
@@ -19,6 +29,13 @@ _REMEMBERED_SECS = 86_400  # Far longer than any client repeats a request by its
 class Reservations:
     def __init__(self, table: Table) -> None:
         self._table = table
+        # Built once, because each line that is typed into a session waits for them.
+        is_this = table.c.attempt == bindparam("this")
+        is_old = table.c.record.is_(None) & (table.c.created_at < bindparam("long_ago"))
+        self._make_room, self._insert = table.delete().where(is_old | is_this), table.insert()
+        self._succeed = table.delete().where(is_this)
+        self._fail = table.update().where(is_this).values(record=None)
+        self._unsettled = select(table).where(table.c.record.is_not(None))
 
     @staticmethod
     def table(name: str, metadata: MetaData) -> Table:
@@ -35,21 +52,18 @@ class Reservations:
         return connection.scalar(found) is not None
 
     def make(self, connection: Connection, attempt: str, record: AuditRecord) -> None:
-        table, now = self._table, time.time()
-        is_old = table.c.record.is_(None) & (table.c.created_at < now - _REMEMBERED_SECS)
-        connection.execute(table.delete().where(is_old | (table.c.attempt == attempt)))
+        now = time.time()
+        connection.execute(self._make_room, {"this": attempt, "long_ago": now - _REMEMBERED_SECS})
         row = {"attempt": attempt, "created_at": now, "record": envelope.pack(record)}
-        connection.execute(table.insert(), row)
+        connection.execute(self._insert, row)
 
     def settle(self, connection: Connection, attempt: str, *, succeeded: bool) -> None:
         """A success is remembered by the outbox, and a failure here."""
-        change = self._table.delete() if succeeded else self._table.update().values(record=None)
-        connection.execute(change.where(self._table.c.attempt == attempt))
+        connection.execute(self._succeed if succeeded else self._fail, {"this": attempt})
 
     def fail_all_but(self, connection: Connection, under_way: set[str]) -> list[AuditRecord]:
-        unsettled = select(self._table).where(self._table.c.record.is_not(None))
         records = []
-        for row in connection.execute(unsettled).all():
+        for row in connection.execute(self._unsettled).all():
             if row.attempt not in under_way:
                 self.settle(connection, row.attempt, succeeded=False)
                 record: AuditRecord = envelope.unpack(row.record)

@@ -23,15 +23,13 @@ class SessionOutbox(Outbox):
     def __init__(
         self, database: Database, registry: Registry, policy: Policy, hash_key: bytes
     ) -> None:
-        super().__init__(tables.outbox, database, registry.writer, _located_already, hash_key)
+        super().__init__(tables.outbox, database, registry.writer, self._file_in_project, hash_key)
         self._registry = registry
         self._policy = policy
 
     async def perform(self, call: Call, handle: Callable[[], Awaitable[Any]]) -> Any:
-        registry, subject = self._registry, call.subject
-        session = await registry.writer.submit(lambda b: registry.find(b, subject.target_id or ""))
-        if session:
-            subject.project = session.project
+        subject = call.subject
+        await self._file_in_project(call)
         # Before the record: a client tries many times while the scheduler is away.
         await self._policy.refresh(subject.project)
         if isinstance(call.request, SendInput):  # A repeat under a later lease is still a repeat.
@@ -50,9 +48,14 @@ class SessionOutbox(Outbox):
             with suppress(OrchestratorError):
                 if call.reservation:
                     await self.settle_abandoned()
-                if session and isinstance(call.request, AttachWriter):
-                    await self._note_refused_writer(call, session.id, refusal.code)
+                if isinstance(call.request, AttachWriter):
+                    await self._note_refused_writer(call, subject.target_id or "", refusal.code)
             raise
+
+    async def _file_in_project(self, call: Call) -> None:
+        with suppress(OrchestratorError):
+            session = await self._registry.look(getattr(call.request, "session", None) or "")
+            call.subject.project, call.subject.target_id = session.project, session.id
 
     async def _note_refused_writer(self, call: Call, session_id: str, code: Code) -> None:
         details = {"error_code": code}
@@ -64,7 +67,3 @@ class SessionOutbox(Outbox):
                 call.cause,
             )
         )
-
-
-async def _located_already(call: Call) -> None:
-    """`perform` has done it, since it needs the project first."""

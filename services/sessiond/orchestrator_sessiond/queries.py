@@ -3,6 +3,7 @@
 import time
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 from sqlalchemy import Connection, select
 
@@ -25,6 +26,7 @@ from orchestrator_sessiond.registry import describe, from_row
 from orchestrator_sessiond.sessiond import Sessiond
 from orchestrator_sessiond.tables import sessions
 
+_ECHO_BYTES = 1024  # For so little, a thread would cost more than the read.
 _WAIT_SECS = 5  # A reader that has gone counts as an open stream for this long.
 
 
@@ -67,8 +69,12 @@ async def read(sessiond: Sessiond, call: Call, request: ReadTranscript) -> Trans
 
 async def _page(sessiond: Sessiond, request: ReadTranscript) -> TranscriptPage:
     session, data = await sessiond.registry.look(request.session), b""
-    if request.cursor < session.size:
-        data = await sessiond.database.read(lambda c: transcripts.read(c, session, request.cursor))
+    if (unread := session.size - request.cursor) > 0:
+        chunk = partial(transcripts.read, session=session, offset=request.cursor)
+        if unread <= _ECHO_BYTES:
+            data = await sessiond.writer.submit(lambda batch: chunk(batch.connection))
+        else:
+            data = await sessiond.database.read(chunk)
         if not data and (await sessiond.registry.look(session.id)).is_expired:
             session = replace(session, is_expired=True)
     if session.is_expired:

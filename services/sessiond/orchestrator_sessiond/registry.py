@@ -32,12 +32,14 @@ class Registry:
         self.events = EventOutbox(events, database)
         self.notices = Notices()  # By session id.
         self.writer = Writer(database, self)
-        self._known: dict[str, Session] = {}  # The live ones.
+        self._known: dict[str, Session] = {}  # The live ones, as the batch has them,
+        self._committed: dict[str, Session] = {}  # and as they can be read without one.
         self._timers: dict[str, asyncio.Handle] = {}
 
     def load(self, connection: Connection) -> None:
         rows = connection.execute(select(sessions).where(sessions.c.ended_at.is_(None)))
         self._known = {row.id: from_row(row) for row in rows}
+        self._committed = dict(self._known)
         for session in self._known.values():
             self._watch_lease(session)
 
@@ -55,6 +57,8 @@ class Registry:
         return lifecycle.expire(self._stored(batch, session_id), time.time()).session
 
     async def look(self, session_id: str) -> Session:
+        if session := self._committed.get(session_id):
+            return lifecycle.expire(session, time.time()).session
         return await self.writer.submit(lambda batch: self.get(batch, session_id))
 
     async def wait(self, session_id: str, until: Callable[[Session], bool], secs: float) -> Session:
@@ -84,7 +88,7 @@ class Registry:
             self._known[session_id] = session
             if session.has_ended:
                 del self._known[session_id]
-            batch.after_commit(partial(self.notices.post, session_id))
+            batch.after_commit(partial(self._announce, session_id))
         if "lease_expires_at" in changed:
             batch.after_commit(partial(self._watch_lease, session))
         return session
@@ -92,7 +96,13 @@ class Registry:
     def remove(self, batch: Batch, session_id: str) -> None:
         batch.connection.execute(sessions.delete().filter_by(id=session_id))
         self._known.pop(session_id, None)
-        batch.after_commit(partial(self.notices.post, session_id))
+        batch.after_commit(partial(self._announce, session_id))
+
+    def _announce(self, session_id: str) -> None:
+        self._committed.pop(session_id, None)
+        if session := self._known.get(session_id):
+            self._committed[session_id] = session
+        self.notices.post(session_id)
 
     def _stored(self, batch: Batch, session_id: str) -> Session:
         if session := self.find(batch, session_id):

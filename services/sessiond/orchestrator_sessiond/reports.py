@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from orchestrator_bus.errors import Code, OrchestratorError
@@ -17,7 +18,7 @@ from orchestrator_bus.operations.terminals import (
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
-from orchestrator_sessiond import lifecycle, review, transcripts
+from orchestrator_sessiond import lifecycle, removal, transcripts
 from orchestrator_sessiond.lifecycle import Change, Session
 from orchestrator_sessiond.policy import ask_scheduler
 from orchestrator_sessiond.registry import Decision
@@ -82,7 +83,7 @@ async def _with_session(
     """Commit a change to a run's session, which is recorded if need be. None if it is deleted."""
     facts = await ask_scheduler(sessiond.link, DescribeRun(task=about.task, run=about.run))
     if facts is None:  # The scheduler has its processes killed.
-        await review.forget(sessiond, session_id(about.run))
+        await sessiond.writer.submit(partial(removal.delete, sessiond, session_id(about.run)))
         return None
     if facts["worker"] != call.caller.actor:
         refusal = f"run {about.run} was not given to worker {call.caller.actor}"

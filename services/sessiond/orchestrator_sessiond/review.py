@@ -6,7 +6,6 @@ looking at all of them, whenever we meet again.
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 from sqlalchemy import ColumnElement, Connection, select, true
@@ -17,13 +16,12 @@ from orchestrator_bus.operations.terminals import Fate, GetFates, ReviewSessions
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles, in_background
 from orchestrator_core.storage.database import Record
-from orchestrator_core.storage.upkeep import in_turn
 from orchestrator_core.storage.writer import Batch
-from orchestrator_sessiond import lifecycle, transcripts
-from orchestrator_sessiond.lifecycle import Change, Session
+from orchestrator_sessiond import lifecycle, removal
+from orchestrator_sessiond.lifecycle import Session
 from orchestrator_sessiond.registry import from_row
 from orchestrator_sessiond.sessiond import Sessiond
-from orchestrator_sessiond.tables import doubts, sessions
+from orchestrator_sessiond.tables import sessions
 
 _SESSIONS_AT_ONCE = 200
 _RETRY_SECS = 1
@@ -37,15 +35,6 @@ async def review(sessiond: Sessiond, call: Call, request: ReviewSessions) -> Non
 def note_presence(sessiond: Sessiond, presence: Presence) -> None:
     if presence["present"] and presence["name"] in ("scheduler", "sessiond"):
         in_background(_review_all(sessiond))
-
-
-async def forget(sessiond: Sessiond, session_id: str) -> None:
-    def remove(batch: Batch) -> None:
-        batch.connection.execute(doubts.delete().filter_by(session_id=session_id))
-        sessiond.registry.remove(batch, session_id)
-
-    await _drop_transcript(sessiond, session_id)
-    await sessiond.writer.submit(remove)
 
 
 async def _review_all(sessiond: Sessiond) -> None:
@@ -78,30 +67,12 @@ async def _follow(sessiond: Sessiond, session: Session, fate: Fate) -> None:
             sessiond.registry.change(batch, session.id, lambda s, t: lifecycle.fail(s, reason, t))
 
     if fate == "deleted":
-        await forget(sessiond, session.id)
+        await sessiond.writer.submit(partial(removal.delete, sessiond, session.id))
         return
     # A worker gives no result before its session has ended, so this one was given up.
     if fate != "running" and not session.has_ended:
         await sessiond.writer.submit(fail)
-    if fate == "expired" and (session.size or not session.is_expired):
-        await _drop_transcript(sessiond, session.id)
+    if fate == "expired" and not session.is_expired:
+        await sessiond.writer.submit(partial(removal.expire, sessiond, session.id))
     elif fate == "silent" or (fate == "running" and session.state == "failed"):
         sessiond.prompt_worker(session)
-
-
-async def _drop_transcript(sessiond: Sessiond, session_id: str) -> None:
-    """In slices, since it may be a gigabyte. Its size stays until the last, for after a crash."""
-
-    def remove_some(batch: Batch) -> bool:
-        if not sessiond.registry.find(batch, session_id):
-            return False
-        had_some = transcripts.remove_some(batch, session_id)
-        sessiond.registry.change(
-            batch,
-            session_id,
-            lambda s, _: Change(replace(s, is_expired=True, size=s.size * had_some, ahead=b"")),
-        )
-        return had_some
-
-    while await in_turn(sessiond.writer, remove_some):
-        pass

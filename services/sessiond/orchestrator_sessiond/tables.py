@@ -55,6 +55,9 @@ transcripts = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
+# The transcripts whose pieces have yet to be deleted.
+purges = Table("session_purges", metadata, Column("session_id", Text, nullable=False))
+
 # Input that was sent to a worker, with no word yet of whether it was written.
 doubts = Table(
     "session_inputs_in_doubt",

@@ -12,7 +12,6 @@ from orchestrator_core.storage.writer import Batch
 from orchestrator_sessiond.lifecycle import Session
 from orchestrator_sessiond.tables import transcripts
 
-_PIECES_AT_ONCE = 200
 _INSERT = transcripts.insert()
 _OF_SESSION = transcripts.c.session_id == bindparam("id")
 # No piece is longer than a chunk, so these are all that a chunk can touch.
@@ -53,13 +52,3 @@ def read(connection: Connection, session: Session, offset: int) -> bytes:
     data = b"".join(piece.data for piece in pieces)[offset - start : stop - start]
     is_final = session.has_ended and stop == session.size
     return data[: codecs.utf_8_decode(data, "replace", is_final)[1]]
-
-
-def remove_some(batch: Batch, session_id: str) -> bool:
-    """Delete the last pieces, so that a reader never skips. Say whether there were any."""
-    own = transcripts.c.session_id == session_id
-    last = select(transcripts.c.stop).where(own).order_by(transcripts.c.stop.desc())
-    stops = batch.connection.scalars(last.limit(_PIECES_AT_ONCE)).all()
-    if stops:
-        batch.connection.execute(transcripts.delete().where(own, transcripts.c.stop >= stops[-1]))
-    return bool(stops)

@@ -14,6 +14,7 @@ from orchestrator_bus.operations.upkeep import ServiceDatabase
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage import files, upkeep
+from orchestrator_sessiond import removal
 from orchestrator_sessiond.sessiond import Sessiond
 from orchestrator_sessiond.tables import metadata
 
@@ -37,6 +38,7 @@ async def describe(sessiond: Sessiond, call: Call, _: DescribeSessionDatabase) -
 
 @handles(VacuumSessionDatabase)
 async def vacuum(sessiond: Sessiond, call: Call, request: VacuumSessionDatabase) -> None:
+    await removal.finish_purges(sessiond)
     await upkeep.vacuum(sessiond.database, metadata, sessiond.writer)
 
 

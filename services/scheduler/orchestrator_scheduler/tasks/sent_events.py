@@ -25,7 +25,7 @@ SENDERS: dict[Sender, type[ReadSessionEvents]] = {"sessiond": ReadSessionEvents}
 
 _WAIT_SECS = 600
 _ANSWER_SECS = 10
-_REST_SECS = 0.1  # So that a burst of events costs the steps few commits.
+_RETRY_SECS = 0.5
 
 cursors = Table(
     "event_cursors",
@@ -37,11 +37,10 @@ cursors = Table(
 
 async def follow(scheduler: Scheduler, sender: Sender) -> None:
     while True:
-        rest_secs = 5 * _REST_SECS
-        with suppress(OrchestratorError, TimeoutError):
+        try:
             await _collect(scheduler, sender, _WAIT_SECS)
-            rest_secs = _REST_SECS
-        await asyncio.sleep(rest_secs)
+        except (OrchestratorError, TimeoutError):
+            await asyncio.sleep(_RETRY_SECS)
 
 
 @handles(CollectEvents)

@@ -17,6 +17,7 @@ def upgrade() -> None:
         sa.Column("input_id", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("session_id", "input_id"),
     )
+    op.create_table("session_purges", sa.Column("session_id", sa.Text(), nullable=False))
     op.create_table(
         "session_transcripts",
         sa.Column("session_id", sa.Text(), nullable=False),
