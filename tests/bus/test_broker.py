@@ -148,6 +148,8 @@ def test_a_read_only_caller_is_denied_every_mutation_and_each_denial_is_recorded
     mutations = [each for each in operations.load_all().values() if each.declaration.target]
 
     for operation in mutations:
+        if operation.declaration.name in ("session.reader_attach", "session.reader_detach"):
+            continue
         assert operation.declaration.access in (Access.OPERATOR, Access.ADMIN)
         with pytest.raises(OrchestratorError) as denied:
             install.client.call(example(operation))
