@@ -209,6 +209,9 @@ class Step(Model):
         elif self.mode == "item_select":
             self.require(report, "item_select_config", "for item_select")
         self._check_approval(report)
+        if self.tty and not self._has_process():
+            remedy = "Remove it, or move it to a step with a command or an agent."
+            report.error("invalid_value", "tty", "is set on a step that runs no process", remedy)
         if self.guards and any(each.has_action("generate_items") for _, each in walk([self])):
             message = "generates items after the cycle's have been finalized"
             report.error("invalid_value", (), message, "Move that to a step that is no guard.")
@@ -233,6 +236,11 @@ class Step(Model):
         elif "approval" in self.model_fields_set and not report.is_faulty("builtin"):
             message, remedy = "asks nobody by itself", "Give it a step with `builtin: approval`."
             report.error("step_semantic_conflict", "approval", message, remedy)
+
+    def _has_process(self) -> bool:
+        if self.mode == "self_restart":
+            return bool(self.command)
+        return self.mode in ("command", "agent", "init_once", "self_test")
 
     @classmethod
     def _known_fields(cls, data: Map, report: Report) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from orchestrator_core.storage.database import Database
 from orchestrator_scheduler import daemon
 from orchestrator_scheduler.history import trace
 from orchestrator_scheduler.scheduler import Scheduler
-from orchestrator_scheduler.tasks import errands
+from orchestrator_scheduler.tasks import errands, sent_events
 from orchestrator_scheduler.upkeep import sweep
 from orchestrator_scheduler.workers import leases
 
@@ -28,6 +28,9 @@ async def serve(settings: Settings, stop: asyncio.Event) -> None:
     in_background(leases.keep(scheduler))
     in_background(errands.serve(scheduler))
     in_background(scheduler.projector.keep())
+    in_background(scheduler.dispatcher.reviews.keep_sending(link))
+    for sender in sent_events.SENDERS:
+        in_background(sent_events.follow(scheduler, sender))
     swept = asyncio.Event()
     in_background(sweep.keep(scheduler, swept))
     if settings.on_demand:

@@ -40,12 +40,12 @@ class Slots:
         self.all: set[Slot] = set()
         self.idle: list[Slot] = []
 
-    def run(self, launch: Launch, occupant: Occupant) -> "Slot":
+    def run(self, launch: Launch, occupant: Occupant, order: str = "start") -> "Slot":
         while self.idle and self.idle[-1].process.poll() is not None:
             self.idle.pop()
         slot = self.idle.pop() if self.idle else Slot(self)
         slot.occupant = occupant
-        slot.send("start", *launch)
+        slot.send(order, *launch)
         return slot
 
     def close(self) -> None:
