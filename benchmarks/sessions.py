@@ -4,7 +4,6 @@ The clock runs from `session.send_input` to the echo's arrival at a reader that 
 transcript, both with the Python client. It exits 1 if the target is missed.
 """
 
-import json
 import sys
 import tempfile
 import time
@@ -60,19 +59,14 @@ def measure_echo(engine: Orchestrator, count: int = 200) -> dict[str, float]:
 
 
 def _open_session(engine: Orchestrator, client: Client) -> str:
-    def apply(project: str, **specs: object) -> None:
-        head = {"apiVersion": "orchestrator.dev/v2", "metadata": {"name": "default"}}
-        manifest = json.dumps([{**head, "kind": kind, "spec": s} for kind, s in specs.items()])
-        engine.run("orchestrator", "apply", "-f", "-", "--project", project, stdin=manifest)
-
     engine.run("orchestratord", "control-plane", "set-local-role", "admin")
-    apply("_system", RuntimePolicy={"session_control_enabled": True})
-    apply(
-        "echo",
-        Workspace={"work_dir": "."},
-        Workflow={"steps": [{"id": "listen", "tty": True, "command": "cat > /dev/null"}]},
-        SecretStore={"data": {"API_KEY": "sk-benchmark-0123456789"}},
-    )
+    engine.apply("_system", {"RuntimePolicy": {"session_control_enabled": True}})
+    specs = {
+        "Workspace": {"work_dir": "."},
+        "Workflow": {"steps": [{"id": "listen", "tty": True, "command": "cat > /dev/null"}]},
+        "SecretStore": {"data": {"API_KEY": "sk-benchmark-0123456789"}},
+    }
+    engine.apply("echo", specs)
     engine.run("orchestrator", "task", "create", "--project", "echo")
     while not (found := client.call(ListSessions(project="echo", state="detached"))["sessions"]):
         time.sleep(0.01)

@@ -63,10 +63,12 @@ class Resumable(Simulation):
         then.past, then.world = deepcopy((self.past, self.world))
         then.events, then.started, then.unanswered, then.wake_at = [], [], [], None
         then.assignments, then.by_run = {}, {}
+        then.raised, then.unresolved = [], dict(self.unresolved)
         given = input_for(then.task, Place(place.step_id, item), mode)
         if isinstance(given, inputs.Inherit):
             plan = child_plan(self.task, place, "plan")
             then.task = Task(CHILD_ID, "project", "workspace", "workflow", plan)
+            then.unresolved = {}
         then.feed(given)
         return then
 

@@ -99,3 +99,15 @@ def test_deciding_an_approval(own_project):
     assert refused["action"] == "attention.execute.resume_task"
     resolved = install.json("attention", "list", "--state", "resolved")["items"]
     assert [each["resolution"]["reason"] for each in resolved] == ["action:approve_decision"]
+
+
+def test_a_failed_session_leads_from_its_item_to_its_transcript(project):
+    install = project.install
+    task = project.run({"id": "repl", "tty": True, "command": "echo last words; exit 3"})["task"]
+
+    session = project.next_item()["session_id"]
+    entries = install.json("task", "timeline", task["id"], "--category", "failure")["entries"]
+
+    uri = f"orchestrator://sessions/{session}"
+    assert uri in [each["uri"] for each in entries[0]["evidence"]]
+    assert "last words" in install.ok("task", "evidence", uri)

@@ -14,7 +14,6 @@ from orchestrator_bus.operations.workspaces import Worktree
 
 MAX_ITEMS = 100_000
 SHOWN_COMMAND_CHARACTERS = 4000  # A thousand runs have to fit in a message.
-TTY_STEP = "tty.step"  # A variable of `tty` steps alone, so that the others carry nothing for it.
 
 Stream = Literal["stdout", "stderr"]
 Delivery = Literal["arg", "stdin", "file", "env"]
@@ -119,15 +118,11 @@ class Assignment:
     keeps_report: bool = False  # Whether the whole of that object is wanted.
     # If set, find out whether the step changes anything in git, outside these directories.
     watches_all_but: list[str] | None = None
+    tty_step: str | None = None  # The step's id, if it runs on a terminal.
 
     @property
     def directory(self) -> str:
         return self.worktree.path if self.worktree else self.work_dir
-
-    @property
-    def tty_step(self) -> str | None:
-        """The step's id, if it runs on a terminal."""
-        return self.variables.get(TTY_STEP)
 
     @property
     def secrets(self) -> list[str]:

@@ -226,6 +226,7 @@ def _describe(item: AttentionInfo) -> str:
         + " [--answer TEXT]" * bool(each["input_schema"]["properties"])
         for each in item["actions"]
     ]
+    commands[:0] = [f"agent session read {item['session_id']}"] if item["session_id"] else []
     commands[:0] = [f"task timeline {item['task_id']}"] if item["task_id"] else []
     lines += ["", "Next:", *(f"  orchestrator {each}" for each in commands)] if commands else []
     return "\n".join(line and output.plain(line) for line in lines)

@@ -11,6 +11,7 @@ from orchestrator_bus.operations.history import (
     Entry,
     FollowTimeline,
     GetTimeline,
+    OpenedEvidence,
     OpenEvidence,
     Timeline,
 )
@@ -77,11 +78,15 @@ def timeline(
 @output_option()
 def evidence(uri: str, form: str) -> None:
     """Open a timeline entry's evidence: a run with the end of its output, a log or an artifact."""
-    opened = call(OpenEvidence(uri=uri))
+    if session := re.fullmatch(r"orchestrator://sessions/(.+)", uri):
+        opened = _open_transcript(uri, session[1])
+    else:
+        opened = call(OpenEvidence(uri=uri))
     if opened["expired"]:
         output.note("The log has expired.")
     if opened["truncated"]:
         whole = f"orchestrator task logs {opened['task_id']} --all"
+        whole = f"orchestrator agent session read {session[1]}" if session else whole
         output.note(f"Showing the last 64 KiB. For all of it: {whole}")
     if form != "table":
         output.show(opened, form)
@@ -93,6 +98,25 @@ def evidence(uri: str, form: str) -> None:
     # Nothing that a terminal would obey, but for the ends of lines.
     text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", opened["text"])
     click.echo(text, nl=bool(text) and not text.endswith("\n"))
+
+
+def _open_transcript(uri: str, session_id: str) -> OpenedEvidence:
+    """Transcripts are sessiond's, so the scheduler cannot open one."""
+    from orchestrator_bus.operations.sessions import CHUNK_BYTES, GetSession, ReadTranscript
+
+    session, page = call(GetSession(session=session_id)), call(ReadTranscript(session=session_id))
+    if is_long := page["size"] > CHUNK_BYTES:
+        page = call(ReadTranscript(session=session_id, cursor=page["size"] - CHUNK_BYTES))
+    return OpenedEvidence(
+        uri=uri,
+        task_id=session["task_id"],
+        content_type="text/plain",
+        details={key: session.get(key) for key in ("session_id", "step_id", "state", "exit_code")},
+        text=page["data"].decode(errors="ignore"),
+        truncated=is_long,
+        expired=False,
+        redacted=True,
+    )
 
 
 def _follow(request: FollowTimeline, form: str) -> None:

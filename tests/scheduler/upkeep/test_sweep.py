@@ -36,6 +36,7 @@ def test_each_part_has_its_own_age_and_the_sweep_repeats(history):
     history.start("--task-retention-days=50", "--event-cleanup-interval-secs=1")
     fresh, older = history.task(days_ago=1), history.task(days_ago=40)
     oldest = history.task(LONG_OUTPUT, "false")
+    history.project.act(history.project.next_item(oldest), "acknowledge")
     events = history.project.info(oldest)["events"]
     unstarted = history.project.create(start=False)
     history.age(oldest, 51)
@@ -56,7 +57,7 @@ def begin_cleanup(history, task):
     history.pad(task, MANY)
     history.restart("--event-retention-days=0")
     command = history.install.spawn("orchestrator", "event", "cleanup", "--older-than=0")
-    wait_for(lambda: history.count("purges", task))
+    wait_for(lambda: history.count("events", task) < MANY)
     return command
 
 

@@ -46,7 +46,7 @@ class Inbox:
         for part in (self.feed, self.agents, self._gaps):
             part.load(connection)
         unresolved = select(items.c.task_id, items.c.project).where(items.c.state.in_(UNRESOLVED))
-        self._troubled = dict(connection.execute(unresolved).tuples().all())
+        self._troubled = dict(connection.execute(unresolved).all())
         self._said.clear()
         self._wake_at = 0
 
@@ -138,13 +138,14 @@ class Inbox:
             if sum(bool(each.task_item_id) for each in alike) >= _MOST_OF_A_STEP:
                 where = f" at step '{concern.step_id}'" if concern.step_id else ""
                 summary = f"The same{where} for further items, which are counted as occurrences"
-                concern = concern._replace(item_id=None, summary=summary)
+                concern = concern._replace(item_id=None, session_id=None, summary=summary)
         item_id = concern.attention_id(project, task_id)
         item = unresolved.get(item_id) or self.feed.find(connection, item_id)
         item = item or AttentionItem(
             item_id, project, concern.kind, "", task_id, concern.item_id, concern.step_id
         )
         item.summary = hide(concern.summary, self._catalog.secret_values(project))
+        item.session_id = concern.session_id
         item.question = concern.question and self.mask(project, concern.question)
         return item
 

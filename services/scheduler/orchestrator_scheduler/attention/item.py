@@ -31,6 +31,7 @@ class AttentionItem:
     task_id: str | None = None
     task_item_id: str | None = None
     step_id: str | None = None
+    session_id: str | None = None
     question: str | None = None
     state: State = "open"
     assignee: str | None = None

@@ -53,7 +53,7 @@ def info(item: AttentionItem) -> AttentionInfo:
         task_id=item.task_id,
         task_item_id=item.task_item_id,
         step_id=item.step_id,
-        session_id=None,
+        session_id=item.session_id,
         kind=item.kind,
         severity=about.severity,
         state=item.state,

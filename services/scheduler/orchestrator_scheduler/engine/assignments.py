@@ -1,13 +1,6 @@
 """What a worker needs to know for one run."""
 
-from orchestrator_bus.operations.workers import (
-    TTY_STEP,
-    AgentCall,
-    Assignment,
-    Extraction,
-    Runner,
-    Spill,
-)
+from orchestrator_bus.operations.workers import AgentCall, Assignment, Extraction, Runner, Spill
 from orchestrator_core.manifests.policy import RunnerPolicy
 from orchestrator_core.manifests.safety import Safety
 from orchestrator_core.manifests.step import Step
@@ -71,7 +64,7 @@ def assign(task: Task, run: Run, chosen: Candidate | None, runner: RunnerPolicy)
 
 
 def _put_on_terminal(assignment: Assignment, step: Step, own: int | None, safety: Safety) -> None:
-    assignment.variables[TTY_STEP] = step.id
+    assignment.tty_step = step.id
     if not own and "step_timeout_secs" not in safety.model_fields_set:
         assignment.timeout_secs = 0
     agent = assignment.agent

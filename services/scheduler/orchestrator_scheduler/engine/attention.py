@@ -42,9 +42,16 @@ def about_step(
     return Concern(kind, f"{who}{whose} {happened}", _id(subject), step_id)
 
 
-def flag(turn: Turn, kind: Kind, item: Item | None, step_id: str | None, happened: str) -> None:
+def flag(
+    turn: Turn,
+    kind: Kind,
+    item: Item | None,
+    step_id: str | None,
+    happened: str,
+    session_id: str | None = None,
+) -> None:
     """Raise a concern that the step's next success will clear."""
-    turn.concern(about_step(turn, kind, item, step_id, happened))
+    turn.concern(about_step(turn, kind, item, step_id, happened)._replace(session_id=session_id))
     flagged = turn.task.sheet(item).flagged
     if (step_id or "") not in flagged:
         flagged.append(step_id or "")
@@ -121,7 +128,7 @@ def _raise_marks(turn: Turn, item: Item) -> None:
                     others = tuple(each for each in FAILURES if each != kind)
                     turn.concern(Relief(others, "superseded", step_id, _id(owner)))
                 code = f" (exit code {mark.exit_code})" if step_id and kind != "stalled" else ""
-                flag(turn, kind, owner, step_id, f"{_HOW[kind]}{code}")
+                flag(turn, kind, owner, step_id, f"{_HOW[kind]}{code}", mark.session_id)
 
 
 def _kind(task: Task, item: Item, step_id: str | None, mark: Mark) -> Kind | None:

@@ -19,6 +19,7 @@ class Concern(NamedTuple):
     item_id: str | None = None
     step_id: str | None = None
     question: str | None = None
+    session_id: str | None = None
     own_key: str = ""  # What sets it apart from others in the same place.
     yields_to: Collection[Kind] = ()  # An unresolved item of these kinds says it better.
 

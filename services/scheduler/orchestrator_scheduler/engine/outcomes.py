@@ -3,6 +3,7 @@
 from typing import Any
 
 from orchestrator_bus.operations.attention import Kind
+from orchestrator_bus.operations.terminals import session_id
 from orchestrator_bus.operations.workers import Exit, Findings, Result
 from orchestrator_core.manifests.step import Step
 from orchestrator_scheduler.engine import (
@@ -75,6 +76,7 @@ def _fail(task: Task, lane: Lane, step: Step, result: Result) -> dict[str, Any]:
         mark = marks.leave(task, lane, step, cause, result.exit_code)
         mark.repairable = marks.is_repairable(step) or lane.job.data.get("is_repairable", False)
         mark.kind, mark.is_veto = _kind_of(lane, result), step.mode == "approval"
+        mark.session_id = session_id(result.run) if step.tty else None
     # After an ordinary failure the lane goes on, so that a fix can follow.
     if step.returns_early or result.exit_code < 0 or result.findings.invalid:
         sheet.halted_by = sheet.halted_by or step.id

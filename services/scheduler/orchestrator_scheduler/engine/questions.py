@@ -1,5 +1,6 @@
 """`attention ask`: a running step's questions. They are kept in its job, and end with its run."""
 
+from orchestrator_bus.operations.terminals import session_id
 from orchestrator_scheduler.engine import attention, step_events
 from orchestrator_scheduler.engine.concerns import DECISIONS, Relief
 from orchestrator_scheduler.engine.effects import Turn
@@ -10,7 +11,11 @@ from orchestrator_scheduler.engine.state import Run, Task
 def ask(turn: Turn, run: Run, question: str) -> None:
     task = turn.task
     concern = attention.about_step(turn, "agent_question", run.item, run.step.id, "has a question")
-    concern = concern._replace(question=question, own_key=str(task.tick()))
+    concern = concern._replace(
+        question=question,
+        session_id=session_id(run.id) if run.step.tty else None,
+        own_key=str(task.tick()),
+    )
     run.lane.job.data["questions"] = [*run.questions, concern.attention_id(task.project, task.id)]
     turn.changed(run.item)
     step_events.asked(turn, "agent_question", run.lane, run.step, concern, run_id=run.id)

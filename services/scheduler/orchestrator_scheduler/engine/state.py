@@ -71,6 +71,7 @@ class Mark:
     exit_code: int
     error: str
     kind: Kind | None = "step_failed"  # Of the concern that it becomes. None if a person chose it.
+    session_id: str | None = None
     is_raised: bool = False
     is_veto: bool = False  # It is an approval's, so no later step may run.
 

@@ -13,6 +13,7 @@ from orchestrator_bus.operations.history import (
     Evidence,
     EvidenceKind,
 )
+from orchestrator_bus.operations.terminals import session_id
 from orchestrator_core.runtime.records import canonical_hash
 from orchestrator_core.times import format_time
 from orchestrator_scheduler.history import categories
@@ -111,7 +112,11 @@ class Entries:
             entry["actor"] = Actor(type="agent", id=run.agent)
         path, is_test = f"runs/{event.run_id}", categories.of_step(run.step, self.outline) == "test"
         found = [_evidence("test" if is_test else "command_run", f"Run of {run.step}", path)]
-        if run.worker:
+        if run.worker and run.step in self.outline.interactive:
+            if not entry["session_id"]:
+                entry["session_id"] = session_id(str(event.run_id))
+                found.append(_evidence("session", "Session", f"sessions/{entry['session_id']}"))
+        elif run.worker:
             found += [_evidence("log", name, f"{path}/{name}") for name in ("stdout", "stderr")]
         for number, text in enumerate(event.payload.get("artifacts", ())):
             found.append(_evidence("artifact", f"Artifact {number}", f"{path}/artifacts/{number}"))

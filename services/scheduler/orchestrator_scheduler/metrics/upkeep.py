@@ -72,7 +72,7 @@ async def _by_the_hour(
             part = select(table.c.project, table.c.minute // 60)
             part = part.where(table.c.minute <= before // 60) if before is not None else part
             parts.append(part.where(table.c.project == project) if project else part)
-        return sorted(connection.execute(union(*parts)).tuples())
+        return sorted(connection.execute(union(*parts)))
 
     def change(owner: str, hour: int, batch: Batch) -> int:
         return work(batch.connection, owner, hour * 60, hour * 60 + 59)

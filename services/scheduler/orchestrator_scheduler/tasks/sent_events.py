@@ -71,7 +71,7 @@ def _take(
     if not (fresh := [event for position, event in events if position > cursor]):
         return
     stored = tasks.c.id.in_({event["task"] for event in fresh})
-    projects = dict(run(select(tasks.c.id, tasks.c.project).where(stored)).tuples().all())
+    projects = dict(run(select(tasks.c.id, tasks.c.project).where(stored)).all())
     for event in fresh:
         if project := projects.get(event["task"]):
             told = Event(event["type"], event["item"], event["payload"], False)

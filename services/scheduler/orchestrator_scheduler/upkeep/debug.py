@@ -35,7 +35,7 @@ async def inspect(scheduler: Scheduler, call: Call, request: Inspect) -> dict[st
         return await scheduler.look(lambda _: _config(scheduler, project))
     query = select(tasks.c.status, func.count()).group_by(tasks.c.status).order_by(tasks.c.status)
     query = query.filter_by(project=project) if project else query
-    counts = await scheduler.database.read(lambda c: dict(c.execute(query).tuples().all()))
+    counts = await scheduler.database.read(lambda c: dict(c.execute(query).all()))
     return await scheduler.look(lambda batch: _state(scheduler, batch, project, counts))
 
 

@@ -101,7 +101,7 @@ def _condemn(
     """Record a purge for each task that has not been resumed or deleted since it was found."""
     run = batch.connection.execute
     ends = select(tasks.c.id, tasks.c.ended_at).where(tasks.c.id.in_(each.id for each in found))
-    ended_at = dict(run(ends).tuples().all())
+    ended_at = dict(run(ends).all())
     # A task that was resumed in this very batch is on the board, and not yet in its row.
     due = [
         each
