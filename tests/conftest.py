@@ -1,3 +1,4 @@
+import signal
 import uuid
 
 import pytest
@@ -8,6 +9,8 @@ pytest.register_assert_rewrite("support")
 from support.install import Install, Project  # noqa: E402
 from support.postgres import Postgres  # noqa: E402
 
+# A shell ignores Ctrl-C in a background job, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -7,7 +7,8 @@ LEGEND = """\
 In the examples, manifest.yaml declares a workspace, the workflow `hello` with the step `greet`,
 the template `review`, the agent `coder` and the SecretStore `keys`. A variable holds the id of what
 it names: $TASK is a completed task, $KEY the active key, and $ATTENTION the item of a failed step.
-In $HELD_SESSION the client `me` holds the fencing token 1. Every command also takes `-v` and `--help`."""
+In $HELD_SESSION the client `me` holds the fencing token 1.
+Every command also takes `-v` and `--help`."""
 
 EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
     "resource": {
