@@ -5,7 +5,7 @@ import subprocess
 
 import yaml
 
-from support.install import wait_for
+from support.install import ROOT, wait_for
 
 SAFE = {"side_effect_class": "workspace_only"}
 
@@ -111,3 +111,18 @@ def test_a_failed_session_leads_from_its_item_to_its_transcript(project):
     uri = f"orchestrator://sessions/{session}"
     assert uri in [each["uri"] for each in entries[0]["evidence"]]
     assert "last words" in install.ok("task", "evidence", uri)
+
+
+def test_the_example_with_a_question_and_an_approval(install):
+    example = ROOT / "examples/approval.yaml"
+    run = install.start().spawn("orchestrator", "run", "-f", example, "--goal", "it's notes")
+    asked = []
+
+    for answer in ("users", "Well done"):
+        (item,) = wait_for(lambda: install.json("attention", "list")["items"])
+        asked.append(item["requested_decision"])
+        decide = ("approve_decision", "--expected-version=1", "--answer", answer)
+        install.ok("attention", "action", item["id"], *decide)
+
+    assert asked == ["Who will read it's notes?", "Publish this? it's notes, for users"]
+    assert run.wait(60) == 0 and "Published it's notes, for users. Well done" in install.log
