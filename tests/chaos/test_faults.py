@@ -8,6 +8,7 @@ import psutil
 import psycopg
 import pytest
 
+from orchestrator_bus import OrchestratorError
 from orchestrator_bus.operations.tasks import ResumeTask
 from support.install import events, frozen, is_alive, resource, until, wait_for
 
@@ -313,3 +314,39 @@ def test_kills_between_steps_repeat_no_child_item_or_rollback(own_project, victi
     assert (details["status"], project.lines("ledger")) == ("completed", expected)
     assert [each["goal"] for each in project.install.json("task", "list")][-2::-1] == expected
     assert (len(events(details, "auto_rollback")), project.lines("guarded")) == (6, ["as it was"])
+
+
+def test_a_task_that_a_child_has_taken_over_does_not_go_on_when_its_worker_returns(own_project):
+    project = own_project("--lease-secs=1", "--workers=2")
+    build = {"id": "build", "command": f"echo >> began; {until('go')}", "behavior": SAFE}
+    project.workflow(build, {"id": "ship", "command": "echo >> shipped"})
+    task, cli = project.create(), project.install.json
+    wait_for(lambda: project.lines("began"))
+    name = project.info(task)["runs"][0]["worker"]
+
+    with frozen(project.install.pid(name)):
+        project.wait(task)
+        project.write("go", "")
+        boundary = cli("resume", "boundaries", task)[0]["id"]
+        plan = cli("resume", "plan", task, "--boundary", boundary, "--mode=restart_from_boundary")
+        seen = ("--expected-state-version", plan["expected_state_version"])
+        done = cli("resume", "execute", plan["id"], *seen, "--reason=safe", "--idempotency-key=k")
+        project.wait(done["child_task_id"])
+
+    parent = project.info(task)
+    assert (parent["task"]["status"], parent["runs"][0]["interrupted"]) == ("paused", True)
+    assert project.lines("shipped") == [""]
+
+
+def test_retrying_an_item_does_not_slip_in_another_s_lost_step(own_project):
+    project = own_project()
+    project.items(2)
+    command = f"[ {{rel_path}} != items/0000.md ] && echo >> began && {until('never')}"
+    project.workflow({"id": "a", "scope": "item", "command": command})
+    task = project.create()
+    wait_for(lambda: project.lines("began"))
+    project.install.kill("local-1")
+    project.wait(task)
+
+    with pytest.raises(OrchestratorError, match="has lost a worker"):
+        project.act(project.next_item(kind="step_failed"), "retry_failed_item")

@@ -9,8 +9,6 @@ from typing import Any, Literal, TypedDict
 from orchestrator_bus.access import Access
 from orchestrator_bus.operation import Operation, Page
 
-MAX_QUESTION_CHARACTERS = 10_000
-
 Kind = Literal[
     "step_failed",
     "task_failed",
@@ -207,7 +205,7 @@ class AskQuestion(
 ):
     """For a step: put a question to a person."""
 
-    question: str = field(metadata={"pattern": r"\S", "max_length": MAX_QUESTION_CHARACTERS})
+    question: str
 
 
 class AwaitAnswer(

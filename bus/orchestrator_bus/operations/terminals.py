@@ -104,6 +104,13 @@ class GetFates(Operation[dict[str, Fate]], name="scheduler.run_fates", access=Ac
     runs: list[tuple[str, str]]  # Each with its task first.
 
 
+class MaskText(Operation[str], name="scheduler.mask", access=Access.SERVICE):
+    """Hide a project's secrets in a text that another service is to keep."""
+
+    project: str
+    text: str
+
+
 class GetSessionPolicy(
     Operation[SessionPolicy], name="scheduler.session_policy", access=Access.SERVICE
 ):

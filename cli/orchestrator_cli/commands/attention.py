@@ -196,7 +196,7 @@ def ask(question: str) -> None:
     while not (decision := client.call(AwaitAnswer(attention_item=asked))):
         pass
     if decision["answer"]:
-        click.echo(decision["answer"])
+        click.echo(decision["answer"].encode())  # As text, it would lose its escape sequences.
     if not decision["approved"]:
         output.note(f"Rejected by {decision['actor']}.")
         sys.exit(1)

@@ -17,6 +17,10 @@ def waits_for(steps: Sequence[Step]) -> dict[str, list[str]]:
     }
 
 
+def graphs(steps: Sequence[Step]) -> list[dict[str, list[str]]]:
+    return [waits_for(segment) for segment in _segments(steps)]
+
+
 def narrow(steps: Sequence[Step], chosen: Collection[str]) -> list[Step]:
     """The chosen steps. One that waited for a step that is left out waits for what that did."""
     rewired: dict[str, Step] = {}
@@ -44,13 +48,13 @@ def narrow(steps: Sequence[Step], chosen: Collection[str]) -> list[Step]:
 
 def check_dependencies(steps: Sequence[Step], report: Report) -> None:
     places = {step.id: ("steps", index, "depends_on") for index, step in enumerate(steps)}
-    graphs = [waits_for(segment) for segment in _segments(steps)]
-    in_graphs = {step_id for graph in graphs for step_id in graph}
+    found = graphs(steps)
+    in_graphs = {step_id for graph in found for step_id in graph}
     for step in steps:
         if step.depends_on is not None and step.id not in in_graphs:
             message = "is only for task-scoped steps that are neither guards nor `init_once`"
             report.error("invalid_value", places[step.id], message, "Remove it.")
-    for graph in graphs:
+    for graph in found:
         for step_id, others in graph.items():
             for other in (each for each in others if each not in graph):
                 where = "the same task-scoped segment" if other in places else "this workflow"

@@ -110,6 +110,10 @@ class Safety(Model):
         return any(each.on_violation == "rollback" for each in self.invariants)
 
     @property
+    def may_roll_back(self) -> bool:
+        return self.takes_checkpoints and (self.auto_rollback or self.invariants_roll_back)
+
+    @property
     def takes_checkpoints(self) -> bool:
         return self.checkpoint_strategy != "none" or self.invariants_roll_back
 

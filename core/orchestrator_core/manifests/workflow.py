@@ -208,9 +208,18 @@ class Workflow(Model):
         report.unique("duplicate_step_id", [*ids, *extras])
         if not report.is_faulty("steps"):
             check_dependencies(self.steps, report)
+            self._check_set_up(report)
             self._check_filters({step_id for _, step_id in ids}, report)
             if self.safety.profile == "self_referential_probe":
                 self._check_probe(report)
+
+    def _check_set_up(self, report: Report) -> None:
+        is_gated = False
+        for at, step in self.enabled_steps():
+            is_gated |= step.mode == "approval"
+            if is_gated and step.mode == "init_once" and step in self.steps:
+                message = "would run first, although it is written after an approval"
+                report.error("invalid_value", at, message, "Move it up, or drop `init_once`.")
 
     def _check_filters(self, ids: set[str], report: Report) -> None:
         for index, invariant in enumerate(self.safety.invariants):

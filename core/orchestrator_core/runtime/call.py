@@ -31,6 +31,7 @@ class Call:
         self.request = request
         self.request_id = request_id
         self.caller = Caller(*header["caller"])
+        self.reason = header.get("reason", "")  # For keeping; its service masks it.
         self.identity = ("", "")  # A mutation's, as spelled and as resolved; the outbox sets it.
         self.request_hash = ""  # The outbox sets these too.
         self.reservation: str | None = None

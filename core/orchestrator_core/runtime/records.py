@@ -54,7 +54,7 @@ def describe(call: Call, error: OrchestratorError | None) -> AuditRecord:
     result = subject.result or (target_id and (subject.target_type, target_id))
     result_type, result_id = result if result and not error and not is_read else (None, None)
     version = subject.expected_version
-    reason = call.header.get("reason", "").encode()[:MAX_REASON_BYTES].decode(errors="ignore")
+    reason = call.reason.encode()[:MAX_REASON_BYTES].decode(errors="ignore")
     return AuditRecord(
         request_id=call.request_id,
         schema_version=1,

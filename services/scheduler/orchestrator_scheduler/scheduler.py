@@ -98,6 +98,12 @@ class Scheduler:
             self.writer.wake()
 
     async def _locate(self, call: Call) -> None:
+        await self._find_subject(call)
+        if call.reason:
+            project, text = call.subject.project, call.reason
+            call.reason = await self.look(lambda _: self.catalog.mask(project, text))
+
+    async def _find_subject(self, call: Call) -> None:
         request, target = call.request, call.request.declaration.target
         with suppress(OrchestratorError):
             if call.is_valid and (identifier := IDENTIFIERS.get(type(request))):

@@ -39,6 +39,7 @@ class SessionOutbox(Outbox):
         await self._file_in_project(call)
         # Before the record: a client tries many times while the scheduler is away.
         await self._policy.refresh(subject.project)
+        call.reason = await self._policy.mask(subject.project, call.reason)
         if isinstance(call.request, SendInput):  # A repeat under a later lease is still a repeat.
             call.request = replace(call.request, fencing_token=0)
 

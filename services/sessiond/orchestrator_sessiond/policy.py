@@ -3,7 +3,7 @@
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.link import Link
 from orchestrator_bus.operation import Operation, Reply
-from orchestrator_bus.operations.terminals import GetSessionPolicy, SessionPolicy
+from orchestrator_bus.operations.terminals import GetSessionPolicy, MaskText, SessionPolicy
 from orchestrator_core import flags
 from orchestrator_core.projects import SYSTEM_PROJECT
 
@@ -34,6 +34,9 @@ class Policy:
         if project not in self._latest:
             await self.refresh(project)
         return self._latest[project]["action_audit_mode"] == "enforced"
+
+    async def mask(self, project: str, text: str) -> str:
+        return text and await ask_scheduler(self._link, MaskText(project=project, text=text))
 
     async def admit_read(self) -> None:
         await self.refresh(SYSTEM_PROJECT)

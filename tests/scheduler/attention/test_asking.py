@@ -4,12 +4,13 @@ import time
 
 import pytest
 
+from orchestrator_bus import OrchestratorError
 from orchestrator_bus.operations.tasks import PauseTask
 from support.install import events, resource, until, wait_for
 
 GATE = {"id": "gate", "builtin": "approval", "approval": {"question": "Ship {plan_output}?"}}
 ASK = 'echo "$(orchestrator attention ask "Red or blue?")/$?" >> answers'
-AWKWARD = "it's `touch pwned` $(touch pwned) {goal} 好"
+AWKWARD = "it's `touch pwned` $(touch pwned) {goal} 好 \x1b[31m"
 
 
 def waiting_for(project, task):
@@ -71,12 +72,12 @@ def test_a_waiting_task_lends_its_slot_and_its_directory_and_waits_to_get_it_bac
     project = own_project("--slots=1", "--workers=1")
     project.workflow(step, {"id": "after", "command": "echo first >> answers"})
     first = project.create()
-    item = project.next_item()
+    project.next_item()
     project.workflow({"id": "b", "command": f"touch began; {until('go')}; echo second >> answers"})
     project.create()
     wait_for((project.path / "began").exists)
 
-    project.act(item, "approve_decision", answer="red")
+    project.act(project.next_item(), "approve_decision", answer="red")
     project.install.kill("scheduler")
     assert "another task to leave" in waiting_for(project, first)
     project.write("go", "")
@@ -88,7 +89,7 @@ def test_a_waiting_task_lends_its_slot_and_its_directory_and_waits_to_get_it_bac
 def test_an_answer_reaches_its_step_across_restarts_and_the_wait_is_not_timed(own_project):
     project = own_project()
     project.workflow(
-        {"id": "a", "command": f"{ASK}; {ASK}", "timeout_secs": 6, "stall_timeout_secs": 6}
+        {"id": "a", "command": f"{ASK}; {ASK}", "timeout_secs": 10, "stall_timeout_secs": 10}
     )
     task = project.create()
     item, asked_at = project.next_item(kind="agent_question"), time.monotonic()
@@ -96,7 +97,7 @@ def test_an_answer_reaches_its_step_across_restarts_and_the_wait_is_not_timed(ow
 
     for victim in ("scheduler", "broker"):
         project.install.kill(victim)
-    wait_for(lambda: time.monotonic() - asked_at > 7)
+    wait_for(lambda: time.monotonic() - asked_at > 11)
     project.act(item, "approve_decision", answer=AWKWARD)
     second = project.next_item()
     project.act(second, "reject_decision", answer="neither")
@@ -106,7 +107,7 @@ def test_an_answer_reaches_its_step_across_restarts_and_the_wait_is_not_timed(ow
 
 
 def test_the_timeout_runs_on_after_the_answer(project):
-    project.workflow({"id": "a", "command": f"{ASK}; sleep 600", "timeout_secs": 4})
+    project.workflow({"id": "a", "command": f"{ASK}; sleep 600", "timeout_secs": 7})
     task = project.create()
 
     project.act(project.next_item(), "approve_decision")
@@ -155,3 +156,31 @@ def test_only_a_step_asks_and_no_step_decides(project):
     assert b"a step may not call attention.execute" in details["stderr"]
     assert project.attention(kind="approval_required") == [item]
     assert "only a step that is running" in project.install.fails("attention", "ask", "Well?")
+
+
+def test_nobody_approves_unaware_that_another_task_has_used_the_directory(project):
+    project.workflow({"id": "plan", "command": "echo {goal} | tee plan"}, GATE)
+    first = project.create(goal="harmless")
+    seen = project.next_item(first)
+    project.next_item(project.create(goal="drastic"))
+
+    with pytest.raises(OrchestratorError, match="at version 2, not 1"):
+        project.act(seen, "approve_decision")
+    assert "Another task has since worked" in project.next_item(first)["summary"]
+
+
+def test_a_task_that_can_roll_back_keeps_its_directory(project):
+    project.commit_all()
+    project.workflow(GATE, safety={"checkpoint_strategy": "git_tag", "auto_rollback": True})
+    project.next_item(project.create())
+
+    assert "another task to leave" in waiting_for(project, project.create())
+
+
+def test_check_warns_of_an_approval_that_no_step_waits_for(project):
+    free = {"id": "lint", "command": "true", "depends_on": []}
+    project.workflow(GATE, free, {"id": "ship", "command": "true"})
+    assert "none of the steps after it: lint, ship" in project.cli("check").stdout
+
+    project.workflow(GATE, free, {"id": "ship", "command": "true", "depends_on": ["gate", "lint"]})
+    assert "approval_not_awaited" not in project.cli("check").stdout

@@ -147,3 +147,15 @@ def test_a_quarantined_agent_that_steps_wait_for_is_one_item(project, cure):
 
     assert [project.wait(task)["status"] for task in tasks] == ["completed"] * 2
     assert project.attention(kind="agent_unavailable") == []
+
+
+def test_the_item_that_many_share_goes_when_their_step_no_longer_fails(project):
+    project.items(12)
+    first = {"id": "a", "scope": "item", "command": "test -e fixed"}
+    task = project.run(first, {"id": "b", "command": "false"})["task"]["id"]
+    project.write("fixed", "")
+
+    project.install.ok("task", "resume", task)
+    project.wait(task)
+
+    assert [each["step_id"] for each in project.attention()] == ["b"]

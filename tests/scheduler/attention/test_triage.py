@@ -9,7 +9,7 @@ from orchestrator_bus import Client, OrchestratorError
 from orchestrator_bus.operations.attention import ClaimAttention, ExecuteAction, GetAttention
 from orchestrator_bus.operations.tasks import DeleteTask, ResumeTask
 from orchestrator_core.times import format_time
-from support.install import events, until, wait_for
+from support.install import events, resource, until, wait_for
 
 
 def failed(project):
@@ -185,3 +185,14 @@ def test_a_repeat_with_the_same_key_gives_the_first_result(project):
     first, second = (change(project, "claim", item, 1, "--idempotency-key=k") for _ in range(2))
 
     assert first == second and read(project, item)["version"] == 2
+
+
+def test_a_reason_is_masked_in_the_audit_log_too(project):
+    project.apply(resource("SecretStore", "keys", data={"KEY": "s3cr3t-value"}))
+    _, item = failed(project)
+
+    done = change(project, "resolve", item, 1, "--reason", "leaked s3cr3t-value and token=abc123")
+
+    record = project.install.json("audit", "get", done["request_id"])
+    masked = "leaked [REDACTED] and token=[REDACTED]"
+    assert (record["operator_reason"], done["resolution"]["reason"]) == (masked, masked)

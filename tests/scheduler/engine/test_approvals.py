@@ -113,3 +113,75 @@ def test_a_question_ends_with_its_run():
     simulation.decide(answer="yes").finish("x")
 
     assert (simulation.awaited, simulation.each("approval_decided", "delivered")) == ([], [True])
+
+
+DEPLOY = step("deploy", command=None, type="work")
+
+
+@pytest.mark.parametrize(
+    ("steps", "exit_code", "expected"),
+    [
+        ([step("c", "continue", chain_steps=[step("x"), approval()]), DEPLOY], 1, "task_failed"),
+        ([step("c", chain_steps=[step("x"), approval()]), DEPLOY], 1, "step_failed"),
+        ([step("x"), approval(depends_on=["x"]), DEPLOY], 1, "step_failed"),
+        ([step("x", scope="item"), approval(scope="item"), DEPLOY], -4, "stalled"),
+    ],
+)
+def test_an_approval_that_a_failure_skipped_is_not_given(steps, exit_code, expected):
+    simulation = Simulation(*steps, paths="a").play(x=exit_code)
+
+    assert "deploy" not in simulation.started and simulation.task.status == "failed"
+    assert [each.kind for each in simulation.raised] == [expected]
+
+
+def test_an_approval_that_is_asked_once_is_asked_until_it_is_given():
+    steps = step("plan"), approval(repeatable=False), DEPLOY
+    simulation = Simulation(*steps, loop={"mode": "fixed", "max_cycles": 4}).play(plan=[-4])
+    assert simulation.started == ["plan", "plan"]
+
+    simulation.decide(False).play().decide().play()
+
+    assert (simulation.started.count("deploy"), len(simulation.raised)) == (2, 2)
+    assert simulation.task.status == "completed"
+
+
+def test_a_shared_approval_that_a_rejection_skipped_holds_back_the_approved_items():
+    steps = approval("own", scope="item"), approval("shared"), DEPLOY | {"scope": "item"}
+    simulation = Simulation(*steps, paths="ab", max_parallel=2).decide(False).decide().play()
+
+    assert (simulation.started, simulation.concerns) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("status", "scope", "outcome"),
+    [
+        ("skipped", "item", "completed"),
+        ("eliminated", "task", "completed"),
+        ("skipped", "task", "failed"),
+    ],
+)
+def test_an_item_may_end_before_its_approval_unless_a_shared_step_would_ship_it(
+    status, scope, outcome
+):
+    first = step("x", f"early_return:{status}", scope="item")
+    steps = first, approval(scope="item"), DEPLOY | {"scope": scope}
+
+    simulation = Simulation(*steps, paths="ab").play(x=[1]).decide().play()
+
+    assert simulation.task.status == outcome
+    assert simulation.started[-1].startswith("deploy") == (outcome == "completed")
+
+
+@pytest.mark.parametrize("is_decided", [False, True])
+def test_a_task_that_handed_over_to_a_child_asks_again(is_decided):
+    simulation = Simulation(approval(), step("ship"))
+    simulation.feed(inputs.Pause())
+    if is_decided:
+        simulation.decide()
+
+    simulation.feed(inputs.HandOver())
+    assert simulation.concerns == []
+    simulation.feed(inputs.Start())
+
+    assert "A child task has since" in simulation.raised[1].summary and not simulation.started
+    assert simulation.decide().running == ["ship"]

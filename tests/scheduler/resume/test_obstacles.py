@@ -189,3 +189,11 @@ def test_one_that_is_set_again_before_it_is_read_is_not_missed():
     steps = capturing("one", "v"), capturing("two", "v"), step("three", command="use {v}")
 
     assert Resumable(*steps).play().preview("two", RESTART)["steps_to_run"] == ["two", "three"]
+
+
+def test_the_last_cycle_s_approval_does_not_stand_in_for_one_that_is_waiting():
+    simulation = Resumable(approval(), step("ship"), loop={"mode": "fixed", "max_cycles": 2})
+
+    simulation.decide().play().feed(inputs.Pause())
+
+    assert "'gate' has not been approved" in refusal(simulation, "ship", RESTART)

@@ -16,6 +16,7 @@ from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler import main, tables
 from orchestrator_scheduler.engine import inputs
 from orchestrator_scheduler.engine.concerns import FAILURES, OUTLASTING
+from orchestrator_scheduler.engine.cuts import cut_at, segment_of
 from orchestrator_scheduler.engine.state import ENDED, RETIRED, UNFINISHED
 from orchestrator_scheduler.tasks import records
 from orchestrator_scheduler.tasks.ledger import Ledger
@@ -85,8 +86,9 @@ def check_attention(simulation):
         assert all(each.kind in OUTLASTING for each in unresolved)
     elif task.status == "failed":
         sheets = [task.sheet(item) for item in (None, *task.items)]
-        is_vetoed = any(mark.is_veto for sheet in sheets for mark in sheet.marks.values())
-        assert unresolved or is_vetoed, "a task failed, and nobody is told"
+        marks = [mark for sheet in sheets for mark in sheet.marks.values()]
+        is_rejected = any(mark.error.endswith("rejected by uid:1") for mark in marks)
+        assert unresolved or is_rejected, "a task failed, and nobody is told"
     elif task.status == "paused" and task.position.paused_by != "user":
         assert unresolved, "a task paused itself, and nobody is told"
 
@@ -96,7 +98,7 @@ class Referee:
 
     def __init__(self):
         self.finished, self.failures, self.epoch, self.events_seen = set(), {}, 0, 0
-        self.vetoes = set()  # Each an item's id or None, and an approval step.
+        self.given = set()  # Each an item's id or None, and an approval step.
 
     def key(self, task, run):
         return self.epoch, task.position.cycle, run.item and run.item.id, run.step.id
@@ -121,23 +123,22 @@ class Referee:
                 del self.failures[key]
 
     def watch_approvals(self, task, event):
-        step_id, order = event.payload.get("step"), task.plan.order
-        owner = event.item_id if event.payload.get("item") else None
-        if (
-            event.type.endswith("step_finished")
-            and task.plan.step_by_id[step_id].mode == "approval"
-        ):
-            self.vetoes.discard((owner, step_id))
-            self.vetoes |= set() if event.payload["success"] else {(owner, step_id)}
-        elif event.type == "task_resumed":
-            self.vetoes.clear()
-        elif event.type.endswith("step_started") and step_id not in ("guard", "loop_guard"):
-            live = {None, *(item.id for item in task.items if item.status not in RETIRED)}
-            for vetoed, gate in self.vetoes:
-                is_bound = vetoed in live and (owner == vetoed or None in (owner, vetoed))
-                is_later = order.get(step_id, len(order)) > order[gate]
-                is_beside = any(len(each.needs) > 1 for each in task.plan.segments)
-                assert not (is_bound and is_later) or is_beside, "a step ran without approval"
+        plan, about = task.plan, event.payload
+        if not (step := plan.step_by_id.get(about.get("step"))):
+            return
+        owner = event.item_id if about.get("item") else None
+        within = {(owner, gate.id) for gate in plan.gates_in(step)}
+        is_waived = about.get("reason") in ("prehook_false", "already_done")
+        if is_waived or about.get("decision") == "approved":
+            self.given |= within
+        elif event.type in ("approval_requested", "step_skipped"):
+            self.given -= within
+        elif event.type.endswith("step_started") and not step.guards:
+            first = [item.id for item in task.items if not item.label and is_counted(task, item)]
+            for gate in gates_before(plan, step):
+                owners = [each for each in first if owner in (None, each)]
+                for each in owners if gate in plan.item_steps else [None]:
+                    assert (each, gate.id) in self.given, f"{step.id} ran without {gate.id}"
 
     def check(self, task, events):
         for event in events[self.events_seen :]:
@@ -161,6 +162,26 @@ class Referee:
                 if not item or is_counted(task, item)
             ]
             assert not standing, "an untolerated failure ended as completed"
+
+
+def gates_before(plan, step):
+    if step.id not in plan.order:  # A dynamic step, which follows the last item-scoped one.
+        return [each for each in plan.item_steps if each.mode == "approval"]
+    before, segment = cut_at(plan, step.id).before.values(), segment_of(plan, step)
+    return [
+        each
+        for each in before
+        if each.mode == "approval"
+        and (segment_of(plan, each) is not segment or waits_for(plan, segment, step, each))
+    ]
+
+
+def waits_for(plan, segment, step, other):
+    if not segment.needs:
+        return True
+    at, goal = (segment.steps.index(plan.lineage(each)[-1]) for each in (step, other))
+    needed = (segment.steps[each] for each in segment.needs[at])
+    return at == goal or any(waits_for(plan, segment, each, other) for each in needed)
 
 
 def is_counted(task, item):

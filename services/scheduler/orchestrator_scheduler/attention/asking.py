@@ -27,6 +27,8 @@ _calls: Counter[str] = Counter()  # By run: those under way, or only just over.
 async def ask(scheduler: Scheduler, call: Call, request: AskQuestion) -> Asked:
     def change(_: Batch) -> Asked:
         task, run = _asker(scheduler, call)
+        if not request.question.strip():
+            raise OrchestratorError(Code.INVALID_ARGUMENT, "the question is empty", "Write one.")
         require_inbox(scheduler.catalog, task.project)
         if len(run.questions) >= _MOST_QUESTIONS:
             message = f"this step has {_MOST_QUESTIONS} questions that nobody has answered"

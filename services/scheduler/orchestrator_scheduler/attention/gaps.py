@@ -33,8 +33,9 @@ class Gaps:
         self._unsaved.clear()
 
     def skip(self, project: str, event_id: int) -> None:
-        gap = self._gaps.get(project) or _Gap(project, 0, event_id, event_id)
-        self._gaps[project] = gap._replace(skipped=gap.skipped + 1, last_event=event_id)
+        gap = self._gaps.get(project) or _Gap(project, 0, event_id, 0)
+        skipped = gap.skipped + (event_id != gap.last_event)
+        self._gaps[project] = gap._replace(skipped=skipped, last_event=event_id)
         self._unsaved.add(project)
 
     def save(self, batch: Batch, now: float) -> None:
@@ -52,7 +53,7 @@ class Gaps:
         item = self._feed.find(connection, item_id)
         item = item or AttentionItem(item_id, gap.project, "inbox_projection_gap", "")
         item.summary = (
-            f"{gap.skipped} condition(s) opened no item,"
+            f"{gap.skipped} event(s) opened no item,"
             f" from event {gap.first_event} to event {gap.last_event}"
         )
         self._feed.change(item, item.next_occurrence, now)

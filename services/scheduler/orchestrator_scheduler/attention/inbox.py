@@ -7,8 +7,7 @@ from collections import defaultdict
 
 from sqlalchemy import Connection, func, select
 
-from orchestrator_bus.operations.attention import MAX_QUESTION_CHARACTERS
-from orchestrator_core.redaction import hide, redact
+from orchestrator_core.redaction import hide
 from orchestrator_core.runtime.notices import Notices
 from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch, Writer
@@ -23,6 +22,8 @@ from orchestrator_scheduler.resources.catalog import Catalog
 from orchestrator_scheduler.workers.roster import Roster
 
 _MOST_OF_A_STEP = 10  # The rest of its items share one Attention item.
+_MOST_CHARACTERS = 10_000  # Of a question.
+_COMPANY = ". Another task has since worked in its directory, so check its files first"
 _LONGEST_TIMER_SECS = 60  # Timers stand still while a laptop sleeps, and the clock does not.
 
 
@@ -69,13 +70,21 @@ class Inbox:
         if task_id in self._troubled:
             self._said[task_id] = [Relief(all_but(), "task_deleted")]
 
+    def warn_of_company(self, batch: Batch, task_id: str) -> None:
+        """Whoever decides must know that the files which the question is about may have changed."""
+        self.flush(batch)
+        waiting = items.c.kind.in_(DECISIONS), items.c.state.in_(UNRESOLVED)
+        for item in records.where(batch.connection, items.c.task_id == task_id, *waiting):
+            if not item.summary.endswith(_COMPANY):
+                item.summary += _COMPANY
+                self.feed.change(item, "recurred", time.time())
+
     def mask(self, project: str, text: str) -> str:
         """A question or an answer, as others may see it."""
-        patterns = self._catalog.policy(project).runner.redaction_patterns
         # Secrets go before the cut, which could leave half of one.
         whole = hide(text, self._catalog.secret_values(project))
-        left_out = len(whole) - MAX_QUESTION_CHARACTERS
-        shown = redact(whole[:MAX_QUESTION_CHARACTERS], patterns)
+        left_out = len(whole) - _MOST_CHARACTERS
+        shown = self._catalog.mask(project, whole[:_MOST_CHARACTERS])
         return f"{shown}\n[{left_out:,} more characters are not shown]" if left_out > 0 else shown
 
     def note_snooze(self, until: float) -> None:
@@ -106,10 +115,13 @@ class Inbox:
         said: list[Concern | Relief],
         now: float,
     ) -> None:
-        stored = records.where(
-            connection, items.c.task_id == task_id, items.c.state.in_(UNRESOLVED)
-        )
-        unresolved = {item.id: item for item in stored}
+        wanted = [items.c.task_id == task_id, items.c.state.in_(UNRESOLVED)]
+        reliefs = [each for each in said if isinstance(each, Relief)]
+        is_whole = any(DECISIONS[0] in each.kinds and not each.attention_id for each in reliefs)
+        if not is_whole:  # Thousands of approvals may be waiting.
+            named = items.c.id.in_({each.attention_id for each in reliefs} - {None})
+            wanted.append(items.c.kind.not_in(DECISIONS) | named)
+        unresolved = {item.id: item for item in records.where(connection, *wanted)}
         for each in said:
             if isinstance(each, Relief):
                 for item in _matching(unresolved, each):
@@ -121,7 +133,7 @@ class Inbox:
                 else:
                     self.feed.change(item, item.next_occurrence, now)
                 unresolved[item.id] = item
-        if not unresolved:
+        if is_whole and not unresolved:
             del self._troubled[task_id]
 
     def _item_for(

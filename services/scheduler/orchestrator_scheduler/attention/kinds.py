@@ -17,7 +17,7 @@ _DECIDE = ("approve_decision", "reject_decision")
 KINDS: dict[Kind, About] = {
     "step_failed": About(
         "A step failed",
-        "Look at the failure, then retry its item or resume the task.",
+        "Look at the failure and remove its cause, then run it again.",
         ("retry_failed_item", "resume_task"),
     ),
     "task_failed": About(
@@ -58,7 +58,7 @@ KINDS: dict[Kind, About] = {
     ),
     "inbox_projection_gap": About(
         "The inbox was switched off",
-        "Look for tasks that failed or paused meanwhile.",
+        "Look for tasks that failed or paused meanwhile: orchestrator task list --status failed",
         severity="attention",
     ),
 }

@@ -71,12 +71,11 @@ async def snooze(scheduler: Scheduler, call: Call, request: SnoozeAttention) -> 
 
 @handles(ResolveAttention)
 async def resolve(scheduler: Scheduler, call: Call, request: ResolveAttention) -> AttentionChanged:
-    if not (written := call.header.get("reason", "").strip()):
+    if not (reason := call.reason.strip()):
         raise OrchestratorError(Code.INVALID_ARGUMENT, "no reason was given", "Add --reason.")
 
     def change(batch: Batch, item: AttentionItem) -> Event:
         _decide(scheduler, batch, call, item, approved=False)
-        reason = scheduler.inbox.mask(item.project, written)
         scheduler.inbox.feed.resolve(item, reason, time.time(), call.caller.actor)
         return _event("attention_resolved", item, reason=reason)
 
@@ -146,6 +145,12 @@ def _check_action(call: Call, item: AttentionItem, request: ExecuteAction) -> No
 def _rerun(task: Task, item: AttentionItem, action: str) -> inputs.Input:
     if action == "resume_task":
         return inputs.Start(reset_blocked=item.kind == "retry_exhausted")
+    if task.position.is_in_doubt:
+        raise OrchestratorError(
+            Code.STALE_STATE,
+            f"task {task.id} has lost a worker, and a retry would run the lost step again too",
+            f"See to that first: orchestrator attention list --task {task.id} --kind worker_lost",
+        )
     return inputs.Retry(next(each.order_no for each in task.items if each.id == item.task_item_id))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from orchestrator_core import flags
+from orchestrator_core.manifests import dependencies
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.policy import ExecutionProfile
 from orchestrator_core.manifests.step import Step
@@ -77,6 +78,16 @@ def _sessions_out_of_reach(workflow: Workflow, view: ProjectView) -> Iterator[Pr
             yield _about(step, message, flags.denial("", flag, SYSTEM_PROJECT).remedy)
 
 
+def _unawaited_approvals(workflow: Workflow, _: ProjectView) -> Iterator[Problem]:
+    for graph in dependencies.graphs(workflow.steps):
+        ids, needed = [*graph], {each for others in graph.values() for each in others}
+        for _path, step in workflow.enabled_steps():
+            if step.mode == "approval" and step.id in ids[:-1] and step.id not in needed:
+                later = ", ".join(ids[ids.index(step.id) + 1 :])
+                message = f"holds back none of the steps after it: {later:.300}"
+                yield _about(step, message, "Name it in their `depends_on`.")
+
+
 def _second_shell(command: str | None) -> Iterator[Problem]:
     if found := _SECOND_SHELL.search(command or ""):
         message = f"hands {{{found[1]}}} to a second shell, which may run the value as code"
@@ -112,6 +123,7 @@ WORKFLOW_RULES: dict[str, tuple[str, Callable[[Workflow, ProjectView], Iterator[
     "execution_profile_backend_support": ("safety", _sandboxes),
     "side_effect_class_undeclared": ("safety", _undeclared_effects),
     "session_control_disabled": ("steps", _sessions_out_of_reach),
+    "approval_not_awaited": ("safety", _unawaited_approvals),
     "value_reaches_second_shell": ("safety", _steps_with_second_shells),
 }
 AGENT_RULES: dict[str, tuple[str, Callable[[Agent], Iterator[Problem]]]] = {

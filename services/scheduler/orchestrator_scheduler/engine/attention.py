@@ -90,11 +90,14 @@ def note_failure(turn: Turn, reason: str) -> None:
         turn.concern(Concern("policy_blocked", f"Invariant '{position.violated}' is violated"))
         return
     failing = [item for item in task.items if item.failing]
+    marked = {name for item in (None, *failing) for name in task.sheet(item).marks}
+    step_ids = {name if name in task.plan.step_by_id else None for name in marked}
+    turn.concern(Relief(FAILURES, spared_steps=step_ids))
     for item in failing or [task.first]:
         _raise_marks(turn, item)
-    marks = [Standing(task, item).marks for item in failing if not item.sheet.held_back]
-    # Whoever rejected a step knows that the task has failed.
-    if not marks or not all(each and all(mark.kind is None for mark in each) for each in marks):
+    marks = [Standing(task, item).marks for item in failing]
+    follows = all(own or item.sheet.held_back for item, own in zip(failing, marks, strict=True))
+    if not (follows and _was_rejected([mark for own in marks for mark in own])):
         summary = f"The task ended with {task.failed_items} of {len(task.items)} item(s) failing"
         turn.concern(Concern("task_failed", summary, yields_to=_EXPLAINING))
 
@@ -112,10 +115,18 @@ def after_resume(item_id: str | None) -> list[Concern | Relief]:
     return [Relief(all_but(*DECISIONS), item_id=item_id), Relief(_STOPS)]
 
 
+def _was_rejected(marks: list[Mark]) -> bool:
+    """Then whoever did that knows that the task has failed."""
+    is_by_hand = any(mark.is_veto and mark.kind is None for mark in marks)
+    return is_by_hand and all(mark.kind in (None, "task_failed") for mark in marks)
+
+
 def _raise_marks(turn: Turn, item: Item) -> None:
     """The first mark of a sheet is the failure, and the later ones mostly follow from it."""
     task = turn.task
-    standing = [mark for mark in Standing(task, item).marks if mark.kind]
+    standing = [
+        mark for mark in Standing(task, item).marks if mark.kind not in (None, "task_failed")
+    ]
     for owner in (None, item):
         names = {id(mark): name for name, mark in task.sheet(owner).marks.items()}
         mark = next((each for each in standing if id(each) in names), None)
@@ -128,7 +139,8 @@ def _raise_marks(turn: Turn, item: Item) -> None:
                     others = tuple(each for each in FAILURES if each != kind)
                     turn.concern(Relief(others, "superseded", step_id, _id(owner)))
                 code = f" (exit code {mark.exit_code})" if step_id and kind != "stalled" else ""
-                flag(turn, kind, owner, step_id, f"{_HOW[kind]}{code}", mark.session_id)
+                how = "was decided by nobody in time" if mark.is_veto else f"{_HOW[kind]}{code}"
+                flag(turn, kind, owner, step_id, how, mark.session_id)
 
 
 def _kind(task: Task, item: Item, step_id: str | None, mark: Mark) -> Kind | None:

@@ -36,6 +36,7 @@ class Relief(NamedTuple):
     step_id: str | None = None
     item_id: str | None = None
     attention_id: str | None = None
+    spared_steps: Collection[str | None] = ()
 
     def covers(
         self, attention_id: str, kind: str, step_id: str | None, item_id: str | None
@@ -43,6 +44,7 @@ class Relief(NamedTuple):
         return (
             kind in self.kinds
             and self.step_id in (None, step_id)
+            and step_id not in self.spared_steps
             and self.item_id in (None, item_id)
             and self.attention_id in (None, attention_id)
         )

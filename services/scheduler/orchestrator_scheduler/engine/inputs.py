@@ -53,6 +53,11 @@ class Pause:
 
 
 @dataclass
+class HandOver:
+    """A child goes on in this paused task's place."""
+
+
+@dataclass
 class Cancel:
     pass
 
@@ -149,6 +154,7 @@ Input = (
     | Inherit
     | Recover
     | Pause
+    | HandOver
     | Cancel
     | Fail
     | Tick

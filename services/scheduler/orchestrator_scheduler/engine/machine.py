@@ -79,6 +79,9 @@ def _take(turn: Turn, given: inputs.Input) -> None:
             lifecycle.admit(turn)
         case inputs.Pause():
             lifecycle.pause(turn)
+        case inputs.HandOver():
+            lifecycle.pause(turn)  # Or it would go on too, should a silent worker return.
+            approvals.withdraw(turn)
         case inputs.Cancel():
             lifecycle.cancel(turn)
         case inputs.Fail(error):

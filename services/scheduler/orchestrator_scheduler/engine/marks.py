@@ -1,10 +1,10 @@
 """Failure marks: how they are left, what they hold back, and how they go."""
 
 from orchestrator_core.manifests.step import Step
-from orchestrator_scheduler.engine import branches
+from orchestrator_scheduler.engine import branches, gates
 from orchestrator_scheduler.engine.plan import ExtraStep
 from orchestrator_scheduler.engine.standing import Standing
-from orchestrator_scheduler.engine.state import Item, Lane, Mark, Task
+from orchestrator_scheduler.engine.state import RETIRED, Item, Lane, Mark, Task
 
 _REPAIRABLE_ROLES = ("qa", "build", "test", "self_test")
 
@@ -72,8 +72,7 @@ def _is_held_by_marks(task: Task, lane: Lane, step: Step) -> bool:
     standing = [mark for item in subjects for mark in Standing(task, item).marks]
     if not standing:
         return False
-    place = task.plan.order.get(step.id, len(task.plan.order))
-    if any(mark.is_veto and mark.order < place for mark in standing):
+    if any(mark.is_veto and gates.holds_back(task, mark, step) for mark in standing):
         return True
     if not ships(task, step):
         return False
@@ -95,8 +94,12 @@ def _marked_items(task: Task) -> list[Item]:
     traffic = task.traffic
     if traffic.marked is None:
         kinds: dict[tuple[tuple[int, int], ...], Item] = {}
+        # An item that a step has dropped is as good as gone, unless a rule may say otherwise.
+        dropped = () if task.plan.workflow.finalize.rules else RETIRED
+        any_stays = any(item.is_live and item.sheet.status not in dropped for item in task.items)
         for item in task.items:
-            if item.is_live or item.status == "blocked":
+            is_gone = any_stays and item.sheet.status in dropped
+            if (item.is_live and not is_gone) or item.status == "blocked":
                 marks = Standing(task, item).marks
                 kinds.setdefault(tuple((mark.order, mark.cycle) for mark in marks), item)
         traffic.marked = list(kinds.values())

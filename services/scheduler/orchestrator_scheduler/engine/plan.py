@@ -132,6 +132,12 @@ class Plan:
         parent = None if isinstance(step, ExtraStep) else self._parents.get(step.id)
         return [step, *self.lineage(parent)] if parent else [step]
 
+    def gates_in(self, step: Step) -> list[Step]:
+        """The approvals that a step is, or has in its chain."""
+        if step.mode not in ("approval", "chain"):
+            return []
+        return [each for _, each in walk([step], only_enabled=True) if each.mode == "approval"]
+
     def profile_of(self, step: Step) -> str:
         named = (each.execution_profile for each in self.lineage(step))
         return next(filter(None, named), "host")

@@ -1,6 +1,6 @@
 """Starting a failed task again: what is repeated, and what must not be."""
 
-from orchestrator_scheduler.engine import items
+from orchestrator_scheduler.engine import gates, items
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.state import UNFINISHED, Item, Position, Sheet, Task
 
@@ -13,6 +13,8 @@ def begin_again(turn: Turn, only: Item | None) -> None:
             reset(turn, item)
         else:
             item.sits_out = True
+            if item.failing:
+                gates.note_left_behind(task, item)
             turn.changed(item)
     items.take_waiting_lists(turn)
     task.position = Position(

@@ -109,6 +109,7 @@ def _carrying(task: Task, item: Item | None, cut: Cut) -> Sheet:
         carried=[*dict.fromkeys([*own, *spent])],
         spawned=[*old.spawned],
         metrics=dict(old.metrics),
+        approved=[each for each in old.approved if each in cut.before],
         flagged=[*old.flagged],
     )
 

@@ -1,5 +1,6 @@
 """Everything that the engine knows about a task."""
 
+import math
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -114,6 +115,7 @@ class Sheet:
     spawned: list[str] = field(default_factory=list)  # A key for each child, so none comes twice.
     metrics: dict[str, float] = field(default_factory=dict)  # By name, for `item_select`.
     history: list[dict[str, Any]] = field(default_factory=list)  # For an adaptive planner.
+    approved: list[str] = field(default_factory=list)  # Approvals that let later steps run.
     flagged: list[str] = field(default_factory=list)  # Steps that may have an Attention item.
 
     def begin_cycle(self) -> None:
@@ -265,6 +267,7 @@ class Traffic:
     ready: deque[Lane] = field(default_factory=deque)  # For a worker's slot.
     unstaffed: dict[Need, deque[Lane]] = field(default_factory=dict)  # For an agent.
     deciding: dict[str, Lane] = field(default_factory=dict)  # For a person, by Attention item.
+    decide_by: float = math.inf  # None of those times out before this.
     shortages: dict[Need, Shortage] = field(default_factory=dict)
     active: int = 0  # Lanes that have begun and not finished.
     in_step: Counter[str] = field(default_factory=Counter)

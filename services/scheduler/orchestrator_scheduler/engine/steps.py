@@ -8,6 +8,7 @@ from orchestrator_scheduler.engine import (
     approvals,
     branches,
     chains,
+    gates,
     invariants,
     loops,
     marks,
@@ -37,7 +38,8 @@ def take_next(turn: Turn, lane: Lane) -> None:
 def begin(turn: Turn, lane: Lane) -> None:
     task, job = turn.task, lane.job
     step = task.step_of(job)
-    if not step.repeatable and not task.is_first_pass(lane.item):
+    is_spent = not step.repeatable and not task.is_first_pass(lane.item)
+    if is_spent and gates.are_open(task, lane.item, step):
         lane.done()
         return
     # A step that was interrupted, or is being retried, has had its prehook's blessing.
@@ -130,6 +132,7 @@ def _clear(turn: Turn, lane: Lane, step: Step) -> bool:
 
 def _skip(turn: Turn, lane: Lane, step: Step, reason: str) -> None:
     step_events.emit(turn, "step_skipped", lane, step, reason=reason)
+    gates.note_skip(turn.task, lane.item, step, reason)
     # What stopped the task may have been the invariant that follows this step.
     lane.done(*invariants.due_within(turn.task, step) if reason == "already_done" else ())
     if reason == "failure_stands":

@@ -29,8 +29,8 @@ def line_up(task: Task) -> None:
         lanes = [lane for lane in unfinished if lane.todo or lane.entered != here]
     for lane in lanes:
         lane.is_held = lane in busy
-        if lane.todo and (awaited := lane.job.data.get("awaits")):
-            traffic.deciding[awaited], lane.is_held = lane, True
+        if lane.todo and "awaits" in lane.job.data:
+            await_decision(traffic, lane)
             traffic.active += 1
         elif not lane.is_held:
             traffic.waiting.append(lane)
@@ -51,6 +51,14 @@ def queue_for_slot(turn: Turn, lane: Lane) -> None:
         traffic.parked.setdefault(step.id, deque()).append(lane)
     else:
         _enter_step(traffic, lane, step)
+
+
+def await_decision(traffic: Traffic, lane: Lane) -> None:
+    data = lane.job.data
+    traffic.deciding[data["awaits"]], lane.is_held = lane, True
+    traffic.decide_by = min(traffic.decide_by, data.get("deadline", traffic.decide_by))
+    if traffic.newest is lane:
+        traffic.newest = None
 
 
 def leave_step(traffic: Traffic, lane: Lane, step: Step) -> None:

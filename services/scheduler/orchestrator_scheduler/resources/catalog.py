@@ -17,6 +17,7 @@ from orchestrator_core.manifests.model import Model
 from orchestrator_core.manifests.policy import BINDING, SYSTEM_FLAGS, RuntimePolicy, combine
 from orchestrator_core.manifests.stores import SecretStore
 from orchestrator_core.projects import SYSTEM_PROJECT
+from orchestrator_core.redaction import redact
 from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch
 from orchestrator_core.times import format_time
@@ -136,6 +137,10 @@ class Catalog:
     def secret_values(self, project: str) -> tuple[str, ...]:
         """Every value of the project's SecretStores that can be read. It never raises."""
         return self._vault.values(project)
+
+    def mask(self, project: str, text: str) -> str:
+        patterns = self.policy(project).runner.redaction_patterns
+        return redact(text, patterns, self.secret_values(project))
 
     def holds(self, new: Resource) -> bool:
         """Whether storing it would change nothing."""

@@ -99,6 +99,8 @@ def _resume(
         draft = Draft(f"{row.name} (resume)", row.project, row.workspace, row.workflow, made)
         task = create.add(scheduler, batch, draft, (row.id, SPAWN_REASON + plan["boundary"]["id"]))
         child_id = task.id
+        if row.status == "paused":
+            board.advance(board.open(batch.connection, row), inputs.HandOver(), call.cause)
     else:
         task = board.open(batch.connection, row)
     execution_id = f"exec-{uuid.uuid4()}"
@@ -109,7 +111,7 @@ def _resume(
         "boundary_id": plan["boundary"]["id"],
         "child_task_id": child_id,
         "attention_item_id": plan["attention_item_id"],
-        "operator_reason": call.header["reason"],
+        "operator_reason": call.reason,
     }
     event = Event("resume_executed", plan["boundary"]["task_item_id"], payload)
     board.note_event(batch, row.project, row.id, event, call.cause)

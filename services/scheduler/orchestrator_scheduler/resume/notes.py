@@ -20,6 +20,8 @@ def notes(situation: Situation, place: Place, mode: Mode, likely: Trail) -> Iter
     task, plan = situation.task, situation.task.plan
     for step_id in sorted({run.step.id for run in task.runs.values()}):
         yield f"Step '{step_id}' may still be running, on a worker that fell silent."
+    if situation.is_overtaken:
+        yield "A later task of an earlier resume has run since, and may have changed the files."
     if mode != "continue_task":
         yield from _about_steps_left_out(situation, place, likely)
         yield from _about_other_items(situation, place, mode, likely)

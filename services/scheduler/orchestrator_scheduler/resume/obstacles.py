@@ -137,7 +137,8 @@ def _fault(situation: Situation, step: Step, items: list[Item]) -> str | None:
 def _is_approved(situation: Situation, approval: Step, item: Item) -> bool:
     """An approval does not cover work that was done after it was given."""
     plan, given = situation.task.plan, situation.last_run(approval, item)
-    if not given or given.exit_code != 0:
+    sheet = situation.task.sheet(item if is_of_items(plan, approval) else None)
+    if not given or given.exit_code != 0 or approval.id not in sheet.approved:
         return False
     segment = segment_of(plan, approval)
     first = segment.steps[0] if segment.needs else approval  # Those in a graph run side by side.

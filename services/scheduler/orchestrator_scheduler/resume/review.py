@@ -84,6 +84,7 @@ async def review(scheduler: Scheduler, task_id: str, wanted: Wanted) -> Review:
         past = read_past(connection, family, has_checkpoints=has_checkpoints)
         busy = next((each.id for each in family.members if not each.at_rest), None)
         situation = Situation(records.load_head(connection, stored.row), past, busy=busy)
+        situation.is_overtaken = family.members[-1].id != task_id
         take_sample(situation, records.read_items(connection, task_id), wanted)
         records.load_runs(connection, situation.task)
         return situation, stored, family

@@ -20,6 +20,7 @@ class Situation:
     runner: RunnerPolicy = field(default_factory=RunnerPolicy)
     applied: Workflow | None = None
     busy: str | None = None  # A task of the family, perhaps this one, that is not at rest.
+    is_overtaken: bool = False  # A newer task of the family exists.
     total_items: int = 0
     typical_items: list[Item] = field(default_factory=list)  # One for each way that items stand.
     wanted_items: list[Item] = field(default_factory=list)

@@ -45,10 +45,7 @@ def make_likely(task: Task, unknown: set[str]) -> None:
 def make_widest(task: Task) -> None:
     """Take away all that could keep a step from running, so that a walk meets each that can."""
     workflow, position = task.plan.workflow, task.position
-    safety = workflow.safety
-    may_roll_back = safety.takes_checkpoints and (
-        safety.auto_rollback or safety.invariants_roll_back
-    )
+    may_roll_back = workflow.safety.may_roll_back
 
     def change(step: Step) -> dict[str, Any]:
         fields: dict[str, Any] = {

@@ -7,6 +7,7 @@ from orchestrator_bus.operations.terminals import (
     Fate,
     GetFates,
     GetSessionPolicy,
+    MaskText,
     RunFacts,
     SessionPolicy,
 )
@@ -35,6 +36,11 @@ async def policy(scheduler: Scheduler, call: Call, request: GetSessionPolicy) ->
         session_control_enabled=flags.session_control_enabled,
         action_audit_mode=flags.action_audit_mode,
     )
+
+
+@handles(MaskText)
+async def mask(scheduler: Scheduler, call: Call, request: MaskText) -> str:
+    return await scheduler.look(lambda _: scheduler.catalog.mask(request.project, request.text))
 
 
 @handles(DescribeRun)

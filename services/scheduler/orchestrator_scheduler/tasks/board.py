@@ -152,6 +152,8 @@ class Board:
         try:
             self._ledger.write(batch)
             self._dispatcher.roster.save(batch)
+            while self._dispatcher.seats.disturbed:
+                self._inbox.warn_of_company(batch, self._dispatcher.seats.disturbed.pop().id)
             self._inbox.save(batch)
         except Exception as error:
             # The writer goes on to try smaller batches, so a task is soon alone with its fault.

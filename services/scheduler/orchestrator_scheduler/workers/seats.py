@@ -16,16 +16,32 @@ class Seats:
         self._waiting: defaultdict[str, OrderedDict[Task, None]] = defaultdict(OrderedDict)
         self._hosts: dict[str, tuple[Task, str]] = {}  # By task id: the run that waits for it.
         self._dying: dict[str, Task] = {}  # By run id. They may still write to the directory.
+        self._away: defaultdict[str, set[Task]] = defaultdict(set)  # With work in the directory.
         self.just_seated: list[Task] = []
+        self.disturbed: list[Task] = []  # Those that were away when another took their place.
 
     def clear(self) -> None:
-        for held in (self._seated, self._waiting, self._hosts, self.just_seated):
+        for held in (
+            self._seated,
+            self._waiting,
+            self._hosts,
+            self._away,
+            self.just_seated,
+            self.disturbed,
+        ):
             held.clear()
 
     def note(self, task: Task) -> None:
         directory = task.plan.workspace.work_dir
         seated, waiting = self._seated[directory], self._waiting[directory]
-        if task.status == "running" and task.awaited:
+        # One that can roll back would undo whatever another had done in its place.
+        if (
+            task.status == "running"
+            and task.awaited
+            and not task.plan.workflow.safety.may_roll_back
+        ):
+            if task.runs or _has_written(task):
+                self._away[directory].add(task)
             task.position.lacks_seat = True
             waiting.pop(task, None)
             seated.discard(task)
@@ -34,6 +50,8 @@ class Seats:
             seated.add(task)
         elif task.status in UNFINISHED and task not in seated:
             waiting[task], task.position.lacks_seat = None, True
+            if task.status == "running":  # What was decided is about the directory as it is now.
+                waiting.move_to_end(task, last=False)
             self._seat_if_free(task, may_overtake=False)
         elif task.status not in UNFINISHED and (task.at_rest or task not in seated):
             waiting.pop(task, None)
@@ -83,6 +101,8 @@ class Seats:
             return False
         del waiting[task]
         seated.add(task)
+        away = self._away.pop(directory, set()) - {task}
+        self.disturbed += away if self._limit(task) == 1 else ()  # More were asked for.
         task.position.lacks_seat = False
         self.just_seated.append(task)
         return True
@@ -101,3 +121,10 @@ class Seats:
         frozen = task.plan.workspace
         current = self._catalog.specs(task.project, Workspace).get(task.workspace, frozen)
         return (current if current.work_dir == frozen.work_dir else frozen).max_concurrent_tasks
+
+
+def _has_written(task: Task) -> bool:
+    """Whether a step before one of its approvals may have changed a file."""
+    plan, lane = task.plan, next(iter(task.traffic.deciding.values()))
+    earlier = plan.steps if task.position.cycle > 1 else plan.steps[: plan.order[lane.job.subject]]
+    return any(plan.workflow.side_effects(step).kind != "none" for step in earlier)
