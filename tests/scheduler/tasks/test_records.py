@@ -128,6 +128,8 @@ class Referee:
             return
         owner = event.item_id if about.get("item") else None
         within = {(owner, gate.id) for gate in plan.gates_in(step)}
+        if step.chain_steps and about.get("reason") == "failure_stands":
+            return  # The end of a chain, whose steps have each told what became of them.
         is_waived = about.get("reason") in ("prehook_false", "already_done")
         if is_waived or about.get("decision") == "approved":
             self.given |= within
