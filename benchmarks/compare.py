@@ -40,7 +40,8 @@ def measure(engine: Engine, items: int, steps: int) -> Figures:
             1000 * median(side) for side in zip(*pairs, strict=True)
         )
         time.sleep(2)  # Let auditd copy the last records.
-        figures["idle"] = 100 * engine.idle(10)
+        # Long enough to take in the work that comes twice a minute, such as the metrics' tally.
+        figures["idle"] = 100 * engine.idle(60)
     return figures
 
 
