@@ -44,7 +44,8 @@ def frozen(pid):
     try:
         yield
     finally:
-        os.kill(pid, signal.SIGCONT)
+        with suppress(ProcessLookupError):  # A test may kill it where it stands.
+            os.kill(pid, signal.SIGCONT)
 
 
 def resource(kind, name, /, **spec):
