@@ -10,6 +10,7 @@ from typing import Literal, TypedDict
 
 from orchestrator_bus.access import Access
 from orchestrator_bus.operation import Operation
+from orchestrator_bus.operations.drivers import DriverCall, DriverEnd
 from orchestrator_bus.operations.workspaces import Worktree
 
 MAX_ITEMS = 100_000
@@ -71,6 +72,7 @@ class AgentCall:
     secrets: list[str]  # Those of its values that must be masked.
     directory: str  # Relative to the workspace.
     needs_json: bool
+    driver: DriverCall | None = None  # None for a shell command.
 
 
 @dataclass
@@ -188,6 +190,7 @@ class Result:
     output: Output = field(default_factory=Output)
     findings: Findings = field(default_factory=Findings)
     tickets: TicketNews | None = None
+    driver: DriverEnd | None = None  # Also for a run that was interrupted.
     log: list[Chunk] = field(default_factory=list)  # The whole log, if it was short and quick.
 
 

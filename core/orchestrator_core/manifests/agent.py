@@ -2,18 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import PurePosixPath
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 from orchestrator_bus.operations.workers import Delivery
+from orchestrator_core.manifests.driver import Driver
 from orchestrator_core.manifests.model import (
     Condition,
-    EnvMap,
     Fraction,
     Identifier,
-    InnerPath,
     Model,
     Name,
     Positive,
@@ -95,34 +93,6 @@ class AgentMetadata(Model):
         return {key: value for key, value in data.items() if value is not None}
 
 
-class DriverOptions(Model):
-    closed: ClassVar[bool] = True
-
-    timeoutSecs: Positive | None = None
-    env: EnvMap = {}
-    cwd: InnerPath = ""
-
-    def check(self, report: Report) -> None:
-        path = PurePosixPath(self.cwd)
-        if path.is_absolute() or ".." in path.parts:
-            remedy = "Use a path relative to the workspace, without `..`."
-            report.error("driver_config_invalid", "cwd", "leaves the workspace", remedy)
-
-
-class ShellOptions(Model):
-    closed: ClassVar[bool] = True
-
-    requirePromptPlaceholder: bool = False
-
-
-class Driver(Model):
-    closed: ClassVar[bool] = True
-
-    provider: Literal["shell"] = "shell"
-    options: DriverOptions = DriverOptions()
-    shell: ShellOptions = ShellOptions()
-
-
 class Agent(Model):
     spellings: ClassVar[Mapping[str, str]] = {"prompt_delivery": "promptDelivery"}
 
@@ -136,12 +106,19 @@ class Agent(Model):
     selection: Selection = Selection()
     health_policy: HealthPolicy = HealthPolicy()
     max_concurrent: Positive | None = None
+    on_usage_limit: Literal["wait", "switch", "fail"] = "wait"
     driver: Driver = Driver()
 
     def check(self, report: Report) -> None:
         if report.is_faulty("command") or report.is_faulty(("driver", "provider")):
             return
-        if self.command is None:
+        if self.driver.is_model:
+            for field in ("command", "command_rules"):
+                if getattr(self, field):
+                    message = f"is only for the shell driver, and this is {self.driver.provider}"
+                    remedy = "Remove it. `driver.binary` names another program."
+                    report.error("driver_config_invalid", field, message, remedy)
+        elif self.command is None:
             remedy = "Add the shell command that runs the agent, with `{prompt}` in it."
             report.error("driver_config_invalid", "command", "is required", remedy)
         elif self.driver.shell.requirePromptPlaceholder and "{prompt}" not in self.command:

@@ -9,30 +9,16 @@ UNSUPPORTED_KINDS = ("Trigger", "SourceTaskBinding", "SourceTaskTemplate")
 # Running without one of these would not do what the manifest says, so it is refused. Each field
 # lists the values that mean "off"; an empty or false value always does.
 UNSUPPORTED: dict[str, dict[str, tuple[Any, ...]]] = {
-    "Workspace": {
-        "kind": ("code_repo",),
-        "isolation": ("none",),
-        **dict.fromkeys(("repository", "setup", "copy_files", "worker_selector"), ()),
-    },
+    "Workspace": dict.fromkeys(("repository", "worker_selector"), ()),
     "Agent": {"worker_selector": ()},
-    "Driver": {
-        "provider": ("shell",),
-        "transport": ("cli",),
-        **dict.fromkeys(("binary", "claude", "codex", "api", "rawArgs", "unsafeRawArgs"), ()),
-    },
-    "DriverOptions": {
-        "permissionMode": ("governed",),
-        **dict.fromkeys(("model", "maxTurns", "budgetCapUsd", "allowedTools"), ()),
-    },
-    "Safety": {"budget": ()},
+    "Driver": {"api": ()},
     "Step": {"worker_selector": ()},
-    "RuntimePolicy": dict.fromkeys(("daily_budget", "notifications"), ()),
+    "RuntimePolicy": {"notifications": ()},
 }
 
 # These change nothing that a step does, so they are dropped with a warning.
 NO_EFFECT: dict[str, tuple[str, ...]] = {
-    "Workspace": ("shared_filesystem", "test_targets"),
-    "Agent": ("on_usage_limit",),
+    "Workspace": ("shared_filesystem",),
     "Loop": ("agent_template",),
     "LoopLimits": ("agent_template",),
     "Safety": ("inflight_wait_timeout_secs", "inflight_heartbeat_grace_secs"),

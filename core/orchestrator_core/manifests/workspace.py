@@ -4,14 +4,21 @@ from collections.abc import Mapping
 from typing import ClassVar, Literal
 
 from orchestrator_core.manifests.agent import HealthPolicy
-from orchestrator_core.manifests.model import InnerPath, Model, Positive
+from orchestrator_core.manifests.model import InnerPath, Model, Name, Positive, Text
 from orchestrator_core.manifests.report import Report
+
+_NOT_FOR_TASKS = {
+    "qa_targets": "TASK_WORKSPACE_QA_FIELDS_FORBIDDEN",
+    "ticket_dir": "TASK_WORKSPACE_QA_FIELDS_FORBIDDEN",
+    "self_referential": "TASK_WORKSPACE_SELF_REFERENTIAL_FORBIDDEN",
+    "isolation": "TASK_WORKSPACE_GIT_CHECKPOINT_FORBIDDEN",
+}
 
 
 class Workspace(Model):
     spellings: ClassVar[Mapping[str, str]] = {"root_path": "work_dir"}
 
-    kind: Literal["code_repo"] = "code_repo"
+    kind: Literal["code_repo", "task"] = "code_repo"
     work_dir: InnerPath = ""
     qa_targets: list[InnerPath] = []
     ticket_dir: InnerPath = ""
@@ -19,6 +26,10 @@ class Workspace(Model):
     self_referential: bool = False
     health_policy: HealthPolicy = HealthPolicy()
     max_concurrent_tasks: Positive = 1
+    isolation: Literal["none", "git_worktree"] = "none"
+    setup: Text | None = None
+    copy_files: list[InnerPath] = []
+    test_targets: dict[Name, Text] = {}
 
     @property
     def tickets(self) -> str:
@@ -34,6 +45,15 @@ class Workspace(Model):
         return [self.tickets, self.artifacts]
 
     def check(self, report: Report) -> None:
-        if not self.work_dir and not any(map(report.is_faulty, ("work_dir", "root_path", "kind"))):
+        if self.kind == "task":
+            self._check_task_kind(report)
+        elif not self.work_dir and not any(
+            map(report.is_faulty, ("work_dir", "root_path", "kind"))
+        ):
             remedy = "Add `work_dir: .` for the directory that you apply from."
             report.error("CODE_REPO_WORK_DIR_REQUIRED", "work_dir", "is required", remedy)
+
+    def _check_task_kind(self, report: Report) -> None:
+        for field, code in _NOT_FOR_TASKS.items():
+            if getattr(self, field) not in ("", [], False, "none"):
+                report.error(code, field, "is not for a workspace of kind `task`", "Remove it.")

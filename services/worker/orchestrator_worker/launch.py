@@ -1,6 +1,7 @@
 """From an assignment to the process that is started for it."""
 
 import os
+import signal
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -25,6 +26,14 @@ class Launch(NamedTuple):
     stdin: str
     timeout_secs: float
     stall_secs: float
+    stop_signal: int = signal.SIGTERM  # What asks it to end, before it is killed.
+
+
+class Reach(NamedTuple):
+    """What a step's program needs of the host, which a sandbox must leave within its reach."""
+
+    readable: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
 
 
 class CannotStart(Exception):
@@ -39,17 +48,14 @@ def prepare(
     assignment: Assignment, own_env: dict[bytes, bytes], tools: bytes, prompt_file: str
 ) -> tuple[Launch, str]:
     """Return what to start, and the command as people will see it."""
-    agent, runner = assignment.agent, assignment.runner
-    cwd = os.path.join(assignment.directory, agent.directory) if agent else assignment.directory
-    if not os.path.isdir(cwd):
-        raise CannotStart(f"[work_dir_not_found] {cwd} is not a directory")
+    agent, runner, cwd = assignment.agent, assignment.runner, directory(assignment)
     if not assignment.command:
         assignment = replace(assignment, command=_test_command(cwd))
     spills = Spills(assignment)
     variables = assignment.variables | spills.render(assignment.command, _INLINE_BYTES)
     env, stdin = {}, os.devnull
     if agent:
-        prompt = _render_prompt(assignment, agent, spills)
+        prompt = render_prompt(assignment, agent, spills)
         variables["prompt"] = prompt if agent.delivery == "arg" else ""
         env = agent.env | ({"ORCH_PROMPT": prompt} if agent.delivery == "env" else {})
         if agent.delivery in ("stdin", "file"):
@@ -58,16 +64,9 @@ def prepare(
             variables["prompt_file"] = prompt_file
             stdin = prompt_file if agent.delivery == "stdin" else stdin
     command, carried = _render_command(assignment, variables)
-    added = {name.encode(): value.encode() for name, value in (env | carried).items()}
-    allowlist = None if runner.env_allowlist is None else tuple(runner.env_allowlist)
-    environment = _inherited(allowlist).copy()
-    if runner.path and b"PATH" in environment:
-        environment[b"PATH"] = runner.path.encode()
-    environment |= added | own_env
-    environment[b"PATH"] = tools + b":" + environment.get(b"PATH", os.defpath.encode())
     launch = Launch(
         argv=[runner.shell.encode(), runner.shell_arg.encode(), command.encode()],
-        env=environment,
+        env=environment(assignment, env | carried, own_env, tools),
         cwd=cwd,
         stdin=stdin,
         timeout_secs=assignment.timeout_secs,
@@ -78,6 +77,26 @@ def prepare(
     return launch, redact(shown[:SHOWN_COMMAND_CHARACTERS], runner.redaction_patterns)
 
 
+def directory(assignment: Assignment) -> str:
+    agent = assignment.agent
+    cwd = os.path.join(assignment.directory, agent.directory) if agent else assignment.directory
+    if not os.path.isdir(cwd):
+        raise CannotStart(f"[work_dir_not_found] {cwd} is not a directory")
+    return cwd
+
+
+def environment(
+    assignment: Assignment, added: dict[str, str], own_env: dict[bytes, bytes], tools: bytes
+) -> dict[bytes, bytes]:
+    runner = assignment.runner
+    env = _inherited(None if runner.env_allowlist is None else tuple(runner.env_allowlist)).copy()
+    if runner.path and b"PATH" in env:
+        env[b"PATH"] = runner.path.encode()
+    env |= {name.encode(): value.encode() for name, value in added.items()} | own_env
+    env[b"PATH"] = tools + b":" + env.get(b"PATH", os.defpath.encode())
+    return env
+
+
 def _test_command(directory: str) -> str:
     if command := detect_test_command(Path(directory)):
         return command
@@ -85,7 +104,7 @@ def _test_command(directory: str) -> str:
     raise CannotStart(f"[self_test_command_missing] {lack}")
 
 
-def _render_prompt(assignment: Assignment, agent: AgentCall, spills: Spills) -> str:
+def render_prompt(assignment: Assignment, agent: AgentCall, spills: Spills) -> str:
     in_a_file = agent.delivery in ("stdin", "file")
     spilled = spills.render(agent.prompt, _INLINE_BYTES_IN_A_FILE if in_a_file else _INLINE_BYTES)
     prompt = render_text(agent.prompt, assignment.variables | spilled)

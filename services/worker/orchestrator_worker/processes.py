@@ -5,7 +5,6 @@ Slots import this, and start faster for leaving psutil until a process has to be
 
 import ctypes
 import os
-import signal
 import sys
 import time
 from collections.abc import Collection
@@ -23,7 +22,7 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def signal_descendants(number: signal.Signals) -> None:
+def signal_descendants(number: int) -> None:
     import psutil
 
     for process in psutil.Process().children(recursive=True):

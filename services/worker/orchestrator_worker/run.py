@@ -46,6 +46,7 @@ class Run:
         self._pid: int | None = None
         self._killed_as: Ending | None = None
         self._files_before: str | None = None
+        self._reach = launch.Reach()  # Known once `_launch` has returned.
 
     def begin(self) -> None:
         if launch.touches_files(self.assignment) or self.assignment.watches_all_but:
@@ -96,12 +97,9 @@ class Run:
 
     def _prepare(self) -> launch.Launch | str:
         """What to start, or why nothing can be."""
-        home = self._worker.home
         try:
             self._files_before = self._fingerprint()
-            prepared, self._command = launch.prepare(
-                self.assignment, home.step_env(self.token), home.tools, self._prompt_file
-            )
+            prepared, self._command = self._launch()
         except launch.CannotStart as error:
             return str(error)
         except OrchestratorError as error:
@@ -112,6 +110,12 @@ class Run:
             )
             return f"could not be prepared: {error!r:.300}"
         return prepared
+
+    def _launch(self) -> tuple[launch.Launch, str]:
+        home = self._worker.home
+        return launch.prepare(
+            self.assignment, home.step_env(self.token), home.tools, self._prompt_file
+        )
 
     def _start(self, prepared: launch.Launch | str) -> None:
         run = self.assignment.run

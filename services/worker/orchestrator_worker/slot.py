@@ -3,7 +3,8 @@
 It adopts orphans, so "no child is left" proves that nothing of a step is left. When its worker
 dies their socket closes, and the slot kills its step and exits.
 
-    worker to slot: ["start", argv, env, cwd, stdin, timeout_secs, stall_secs]  ["kill"]
+    worker to slot: ["start", argv, env, cwd, stdin, timeout_secs, stall_secs, stop_signal]
+                    ["kill"]
                     ["hold", secs]: its timers stand still for that long from now
     slot to worker: [pid, pieces, end], where `end` is nil until it is a `slots.End`
 """
@@ -89,6 +90,7 @@ class Step:
         self.started = self.last_output = time.monotonic()
         self.tell_at = self.started + _GATHER_SECS
         self.kill_at = _NEVER
+        self.stop_signal: int = signal.SIGTERM
         self.held_secs = self.held_until = 0.0
         self.ending: str | None = None
         self.statuses: dict[int, int] = {}
@@ -101,8 +103,9 @@ class Step:
         stdin: str,
         timeout_secs: float,
         stall_secs: float,
+        stop_signal: int,
     ) -> None:
-        error, is_clean = None, True
+        error, is_clean, self.stop_signal = None, True, stop_signal
         try:
             self._spawn(argv, env, cwd, stdin)
         except (OSError, ValueError) as problem:
@@ -121,8 +124,11 @@ class Step:
         self.slot.tell(self.pid, self.pieces, end)
 
     def _spawn(self, argv: list[bytes], env: dict[bytes, bytes], cwd: str, stdin: str) -> None:
-        actions: list[Any] = [(os.POSIX_SPAWN_OPEN, 0, stdin, os.O_RDONLY, 0)]
+        actions: list[Any] = []
         try:
+            # To open a named pipe would otherwise wait for a worker that may have just died.
+            actions.append((os.POSIX_SPAWN_DUP2, os.open(stdin, os.O_RDONLY | os.O_NONBLOCK), 0))
+            os.set_blocking(actions[0][1], True)
             for number, stream in ((1, "stdout"), (2, "stderr")):
                 ours, theirs = os.pipe()
                 self.pipes[ours] = stream
@@ -133,7 +139,7 @@ class Step:
             )
         finally:
             os.chdir("/")
-            for action in actions[1:]:
+            for action in actions:
                 os.close(action[1])
 
     def _watch(self, timeout_secs: float, stall_secs: float) -> bool:
@@ -186,7 +192,7 @@ class Step:
     def _terminate(self, ending: str, now: float) -> None:
         if self.ending is None:
             self.ending, self.kill_at = ending, now + GRACE_SECS
-            processes.signal_descendants(signal.SIGTERM)
+            processes.signal_descendants(signal.SIGTERM if ending == "exited" else self.stop_signal)
 
     def _is_over(self) -> bool:
         os.read(self.slot.child_exited, 4096)

@@ -64,7 +64,7 @@ def problems(*args, **options):
         ("Workspace", "{qa_targets: []}", "CODE_REPO_WORK_DIR_REQUIRED", "spec.work_dir"),
         ("Workspace", "{work_dir: a, root_path: b}", "invalid_value", "spec.root_path"),
         ("Agent", "{capabilities: [a]}", "driver_config_invalid", "spec.command"),
-        ("Agent", "{driver: {provider: claude}}", "unsupported_feature", "spec.driver.provider"),
+        ("Agent", "{driver: {provider: api}}", "unsupported_feature", "spec.driver.provider"),
         ("Agent", "{command: a, prompt_delivery: mail}", "invalid_value", "spec.prompt_delivery"),
         ("Agent", "{command: a, env: [{name: A}]}", "missing_field", "spec.env[0]"),
         (
