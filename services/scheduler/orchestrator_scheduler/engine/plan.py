@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from orchestrator_core.expressions import compile_expression
 from orchestrator_core.manifests.dependencies import waits_for
+from orchestrator_core.manifests.policy import ExecutionProfile
 from orchestrator_core.manifests.safety import Invariant
 from orchestrator_core.manifests.step import Behavior, Prehook, Scope, Step, walk
 from orchestrator_core.manifests.workflow import Workflow
@@ -48,7 +49,7 @@ class Plan:
     prompts: dict[str, str] = field(default_factory=dict)  # By template name.
     variables: dict[str, str] = field(default_factory=dict)  # From `--set`.
     target_files: list[str] = field(default_factory=list)
-    sandboxes: list[str] = field(default_factory=list)  # The profiles in use that ask for one.
+    sandboxes: dict[str, ExecutionProfile] = field(default_factory=dict)  # Those in use, by name.
     path: str | None = None  # PATH, if the task brought its own.
     depth: int = 0  # How many tasks it is descended from.
 
@@ -141,6 +142,10 @@ class Plan:
     def profile_of(self, step: Step) -> str:
         named = (each.execution_profile for each in self.lineage(step))
         return next(filter(None, named), "host")
+
+    def sandbox_of(self, step: Step) -> ExecutionProfile | None:
+        """None for a step that runs on the host."""
+        return self.sandboxes.get(self.profile_of(step)) if self.sandboxes else None
 
     def prompt_of(self, step: Step) -> str:
         own = step.prompt if isinstance(step, ExtraStep) else self.prompts.get(step.template or "")

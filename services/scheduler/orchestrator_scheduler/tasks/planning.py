@@ -64,7 +64,7 @@ def draft(view: ProjectView, request: TaskRequest, path: str | None = None) -> D
         prompts=_prompts(view, workflow),
         variables=request.variables,
         target_files=request.target_files,
-        sandboxes=sorted(name for name, each in profiles.items() if each.mode == "sandbox"),
+        sandboxes={name: each for name, each in profiles.items() if each.mode == "sandbox"},
         path=path,
     )
     return Draft(request.name or name, project, workspace_name, workflow_name, plan)

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, select
 
 from orchestrator_bus.envelope import pack, unpack
 from orchestrator_bus.operations.workspaces import Worktree
+from orchestrator_core.manifests.policy import ExecutionProfile
 from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.manifests.workspace import Workspace
 from orchestrator_core.storage.database import Record
@@ -49,6 +50,7 @@ def plan_row(task: Task) -> dict[str, Any]:
     plan = task.plan
     models = {"workflow": plan.workflow.stored(), "workspace": plan.workspace.stored()}
     stored = {field.name: getattr(plan, field.name) for field in fields(plan)} | models
+    stored["sandboxes"] = {name: each.stored() for name, each in plan.sandboxes.items()}
     return {"task_id": task.id, "plan": pack(stored)}
 
 
@@ -122,6 +124,8 @@ def load_plan(connection: Connection, task_id: str) -> Plan:
     stored = unpack(connection.execute(select(plans).filter_by(task_id=task_id)).one().plan)
     stored["workflow"] = Workflow.model_validate(stored["workflow"])
     stored["workspace"] = Workspace.model_validate(stored["workspace"])
+    profiles = stored["sandboxes"].items()
+    stored["sandboxes"] = {name: ExecutionProfile.model_validate(each) for name, each in profiles}
     return Plan(**stored)
 
 
