@@ -42,6 +42,13 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
             "orchestrator run -f manifest.yaml --dry-run": "See what would run",
         },
         "task cancel": {"orchestrator task cancel $RUNNING_TASK": "End it for good"},
+        "task checkout": {
+            "orchestrator task checkout $ISOLATED_TASK": "Fetch its branch, and switch to it",
+            "orchestrator task checkout $ISOLATED_TASK --no-switch": "Only fetch it",
+        },
+        "task continue": {
+            "orchestrator task continue $TASK 'Handle an empty list too'": "Ask for more work"
+        },
         "task create": {
             "orchestrator task create -W hello --goal 'Add a login page'": "Queue a task",
             "orchestrator task create -W hello --name later --no-start": "Leave it for later",
@@ -49,6 +56,10 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
         "task delete": {
             "orchestrator task delete $TASK --force": "Delete one",
             "orchestrator task delete --all --status completed --force": "Delete all that are done",
+        },
+        "task diff": {
+            "orchestrator task diff $ISOLATED_TASK": "Read what it changed",
+            "orchestrator task diff $ISOLATED_TASK --stat": "See which files",
         },
         "task evidence": {
             "orchestrator task evidence orchestrator://runs/$RUN": "See a run and its output",

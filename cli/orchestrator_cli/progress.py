@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TextIO
 
 from orchestrator_bus.errors import Code, OrchestratorError
@@ -32,6 +32,8 @@ _LINES = {
     "invariant_violated": "Invariant {invariant} is violated ({on_violation}): {message}",
     "checkpoint_failed": "No checkpoint was taken: {error}",
     "auto_rollback": "Rolled back to cycle {rollback_to}; what was undone is kept at {rescue_ref}",
+    "worktree_opened": "Working on {branch} in {worktree_path}",
+    "worktree_kept": "{error}",
     "auto_rollback_failed": "The rollback was refused: {error}",
     "adaptive_plan_fallback_used": "The adaptive plan was not usable: {error}",
     "agent_health_changed": "Agent {agent_id} is quarantined until {diseased_until}",
@@ -87,6 +89,20 @@ def follow(
     printer.say(f"Task {summary['id']} {verb} {summary['status']}")
     printer.flush()
     return summary
+
+
+def sum_up(task: TaskSummary) -> None:
+    """What a task has left, what that cost, and where to look at it."""
+    usage: Mapping[str, Any] = task
+    cost, read, written = map(usage.get, ("cost_usd", "input_tokens", "output_tokens"))
+    spent = [f"${cost:.{2 if cost >= 0.1 else 4}f}"] if cost else []
+    spent += [f"{read or 0:,} tokens in, {written or 0:,} out"] if read or written else []
+    if task["branch"]:
+        output.note(f"Branch: {task['branch']}")
+    if task["branch"] or spent:
+        output.note(f"Cost:   {', '.join(spent) or 'none reported'}")
+    if task["branch"]:
+        output.note(f"Next:   orchestrator task diff {task['id']}")
 
 
 def exit_as(task: TaskSummary) -> None:

@@ -13,6 +13,7 @@ ENGINE_OWNED = frozenset(
         *("project_id", "project", "workspace_id", "workspace", "workflow_id", "workflow"),
         *("workspace_root", "source_tree", "ticket_dir", "rel_path", "qa_file_path"),
         *("prompt", "prompt_file", "item_worktree_path", "item_branch"),
+        *("task_branch", "base_commit"),
     }
 )
 # The names for what the step before printed, each with its stream.

@@ -30,6 +30,12 @@ def approval_of(project):
     return project.create(workflow="other")
 
 
+def isolated_task(project):
+    project.commit_all()
+    project.apply(resource("Workspace", "isolated", work_dir=".", isolation="git_worktree"))
+    return project.wait(task_of(project, "date +%N > new", workspace="isolated"))["task"]["id"]
+
+
 def resume_plan(project):
     """The same one for all the variables of a line."""
     if not hasattr(project, "resume_plan"):
@@ -45,6 +51,7 @@ def resume_plan(project):
 # What an example may name as $VARIABLE. Each is made anew for each line.
 VARIABLES = {
     "TASK": lambda project: project.wait(task_of(project, "echo done"))["task"]["id"],
+    "ISOLATED_TASK": isolated_task,
     "NEW_TASK": lambda project: task_of(project, "true", start=False),
     "RUNNING_TASK": lambda project: task_of(project, "sleep 600"),
     "FAILED_TASK": lambda project: project.wait(task_of(project, "false"))["task"]["id"],

@@ -40,6 +40,10 @@ def random_workflow(rng):
     }
     if rng.random() < 0.2:
         options["dynamic_steps"] = [{"id": "extra", "step_type": "work", "trigger": "cycle < 3"}]
+    if rng.random() < 0.25:
+        options["workspace"] = {"isolation": "git_worktree", "setup": rng.choice([None, "make"])}
+        if steps[0].get("command"):
+            steps[0]["command"] = "push {task_branch}"
     return steps, options
 
 

@@ -50,6 +50,7 @@ class World:
     def __init__(self):
         self.tickets, self.digests, self.front_matter, self.errors = {}, {}, {}, {}
         self.errands = []
+        self.set_up = {}  # By the path of each worktree, whether it is.
 
     def answer(self, number, errand):
         self.errands.append(errand)
@@ -76,10 +77,21 @@ class World:
             case "RollBack":
                 return "rescue/1"
             case "PrepareWorktree":
-                return {"path": f"/trees/{errand.item}", "branch": errand.branch, "base": "abc"}
+                return self.worktree(f"/trees/{errand.item}", errand)
+            case "OpenTaskWorktree":
+                is_new = "/trees/task" not in self.set_up
+                return {"worktree": self.worktree("/trees/task", errand), "is_new": is_new}
+            case "NoteSetup":
+                self.set_up[errand.worktree.path] = True
+            case "FindItems":
+                return []
             case "Spawn":
                 return f"child {len(self.asked('Spawn'))}"
         return None
+
+    def worktree(self, path, errand):
+        needs_setup = not self.set_up.setdefault(path, not errand.furnishing.has_setup)
+        return {"path": path, "branch": errand.branch, "base": "abc", "needs_setup": needs_setup}
 
     def asked(self, kind):
         return [errand for errand in self.errands if type(errand).__name__ == kind]

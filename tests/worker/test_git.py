@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from orchestrator_bus.errors import Code, OrchestratorError
-from orchestrator_worker import git
+from orchestrator_worker import diffs, git
 from support.repository import Repository
 
 
@@ -63,24 +63,20 @@ def test_there_is_no_fingerprint_where_git_sees_nothing(repo):
     assert [fingerprint(repo, below) for below in ("..", "gone", "ignored.log")] == [None] * 3
 
 
-def test_a_diff_is_since_head_or_a_base_and_within_the_workspace(repo):
-    base = repo.head()
+def test_a_diff_is_since_head_and_within_the_workspace(repo):
     repo.commit({"src/c": "committed\n"})
     repo.write({"src/新": "fresh\n", "a": "outside\n"})
 
-    def added(*since):
-        lines = git.diff(str(repo.path / "src"), *since).splitlines()
-        return [line for line in lines if line.startswith("+") and not line.startswith("+++")]
+    lines = diffs.diff(str(repo.path / "src")).splitlines()
 
-    assert added() == ["+fresh"]
-    assert added(base) == ["+committed", "+fresh"]
+    assert [line for line in lines if line.startswith("+") and line[:3] != "+++"] == ["+fresh"]
     assert repo.status() == [" M a", "?? src/新"]
-    assert git.diff(str(repo.path.parent)) == ""
+    assert diffs.diff(str(repo.path.parent)) == ""
 
 
 def test_a_failure_has_git_s_own_words(repo):
     with pytest.raises(OrchestratorError, match="bad revision 'nowhere'") as failure:
-        git.diff(str(repo.path), "nowhere")
+        git.Repository.find(repo.path).run("diff", "nowhere", "--")
 
     assert failure.value.code == Code.GIT_FAILED
 

@@ -27,6 +27,7 @@ class TaskSummary(TypedDict):
     parent_task_id: str | None
     spawn_reason: str | None
     spawn_depth: int
+    branch: str | None  # Once an isolated task has one.
     waiting_for: str | None
     reason: str | None  # Why it failed or is paused.
     created_at: str
@@ -184,6 +185,8 @@ class TaskRequest:
     template: str | None = None
     capability: str | None = None  # With `template`; defaults to the template's name.
     profile: str | None = None  # With `template`.
+    # Where an isolated task's branch begins; by default at HEAD.
+    base: str | None = field(default=None, metadata={"pattern": r"^[^\x00]+$", "max_length": 1000})
 
 
 class CreateTask(

@@ -128,7 +128,8 @@ class Assignment:
 
     @property
     def secrets(self) -> list[str]:
-        return self.agent.secrets if self.agent else []
+        own = self.agent.secrets if self.agent else []
+        return own + self.worktree.secrets if self.worktree else own
 
 
 @dataclass

@@ -3,9 +3,10 @@
 The scheduler asks again if it or the worker restarts first, so each of these can be repeated.
 `work_dir` is absolute, and may be below the top of its git repository. Other paths are relative
 to it. `spared` lists the directories that are not the user's work: tickets and artifacts.
+`git_dir` is given when `work_dir` is in a worktree of ours, whose `.git` a step may have rewritten.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypedDict
 
 from orchestrator_bus.access import Access
@@ -53,6 +54,7 @@ class TakeCheckpoint(
     task: str
     cycle: int
     with_tag: bool
+    git_dir: str | None = None
 
 
 class RollBack(Operation[str], name="workspace.roll_back", service="worker", access=Access.SERVICE):
@@ -62,6 +64,7 @@ class RollBack(Operation[str], name="workspace.roll_back", service="worker", acc
     spared: list[str]
     task: str
     cycle: int
+    git_dir: str | None = None
 
 
 class RequireClean(
@@ -78,6 +81,19 @@ class Worktree:
     path: str  # Absolute: what `work_dir` is to the repository, this is to the worktree.
     branch: str
     base: str  # The commit that the branch was made from.
+    git_dir: str = ""
+    needs_setup: bool = False
+    # The values of its copied dotenv files. A worker fills them in for itself, and sends none.
+    secrets: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Furnishing:
+    """What a new worktree gets besides the files of its branch."""
+
+    source: str = ""  # The directory that `copy_files` are in.
+    copy_files: list[str] = field(default_factory=list)
+    has_setup: bool = False
 
 
 class PrepareWorktree(
@@ -90,12 +106,22 @@ class PrepareWorktree(
     task: str
     item: str
     branch: str
+    furnishing: Furnishing = field(default_factory=Furnishing)
+    git_dir: str | None = None
+
+
+class NoteSetup(
+    Operation[None], name="workspace.note_setup", service="worker", access=Access.SERVICE
+):
+    """Record what `setup` has left in a worktree, so that none of it is committed."""
+
+    worktree: Worktree
 
 
 class CommitWorktree(
     Operation[None], name="workspace.commit_worktree", service="worker", access=Access.SERVICE
 ):
-    """Commit what an item's steps left uncommitted, so that its branch has all of their work."""
+    """Commit what steps left uncommitted in a worktree, so that its branch has all their work."""
 
     worktree: Worktree
     message: str
@@ -108,6 +134,7 @@ class FastForward(
 
     work_dir: str
     branch: str
+    git_dir: str | None = None
 
 
 class RemoveWorktrees(
@@ -120,6 +147,7 @@ class RemoveWorktrees(
     task: str
     branch_prefix: str  # Its branches are `<prefix>/<task>/*`.
     unwanted: list[str]
+    git_dir: str | None = None
 
 
 class DigestWorkspace(

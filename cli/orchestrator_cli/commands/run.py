@@ -65,7 +65,11 @@ def run(
     if detach:
         change(request, form)
         return
-    task_id = call(request)["task_id"]
+    see_through(call(request)["task_id"], form)
+
+
+def see_through(task_id: str, form: str) -> None:
+    """Follow a task that we have made to its end, and exit as it did."""
     try:
         output.note(f"Following task {task_id} ...")
         # A structured result has stdout to itself.
@@ -78,6 +82,7 @@ def run(
         raise
     if form != "table":
         output.show(task, form)
+    progress.sum_up(task)
     progress.exit_as(task)
 
 

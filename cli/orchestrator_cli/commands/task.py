@@ -3,6 +3,7 @@
 import importlib
 import sys
 import time
+from keyword import iskeyword
 from typing import Any, get_args
 
 import click
@@ -97,6 +98,9 @@ def creation_options(command: Function) -> Function:
             "-S", "--step", "steps", multiple=True, help="Run only this step. Repeatable."
         ),
         click.option(
+            "--base", metavar="REF", help="Begin an isolated task's branch here, not at HEAD."
+        ),
+        click.option(
             "--set",
             "variables",
             multiple=True,
@@ -118,6 +122,7 @@ def change(request: Operation[TaskChange], form: str) -> None:
 class _Tasks(Group):
     # Each with its module, which `task list` should not have to wait for.
     ELSEWHERE = {"evidence": "timeline", "timeline": "timeline", "trace": "trace"}
+    ELSEWHERE |= dict.fromkeys(("checkout", "continue", "diff"), "branch")
 
     def list_commands(self, context: click.Context) -> list[str]:
         return sorted([*self.commands, *self.ELSEWHERE])
@@ -126,7 +131,7 @@ class _Tasks(Group):
         if name not in self.ELSEWHERE:
             return super().find(name)
         module = importlib.import_module(f"{__package__}.{self.ELSEWHERE[name]}")
-        command: click.Command = getattr(module, name)
+        command: click.Command = getattr(module, f"{name}_" if iskeyword(name) else name)
         return command
 
 
@@ -343,9 +348,10 @@ def delete(
 
 
 def _overview(details: TaskDetails) -> str:
+    branch = {"BRANCH": "branch"} if details["task"]["branch"] else {}
     return "\n\n".join(
         [
-            output.table([details["task"]], {**_TASK_COLUMNS, **_VERBOSE_COLUMNS}),
+            output.table([details["task"]], {**_TASK_COLUMNS, **branch, **_VERBOSE_COLUMNS}),
             output.table(details["items"], _ITEM_COLUMNS),
             output.table(details["runs"], _RUN_COLUMNS),
         ]

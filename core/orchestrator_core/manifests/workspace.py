@@ -1,5 +1,6 @@
 """Workspace: the directory that steps run in."""
 
+import math
 from collections.abc import Mapping
 from typing import ClassVar, Literal
 
@@ -25,11 +26,19 @@ class Workspace(Model):
     artifacts_dir: InnerPath = ""
     self_referential: bool = False
     health_policy: HealthPolicy = HealthPolicy()
-    max_concurrent_tasks: Positive = 1
+    max_concurrent_tasks: Positive | None = None
     isolation: Literal["none", "git_worktree"] = "none"
     setup: Text | None = None
     copy_files: list[InnerPath] = []
     test_targets: dict[Name, Text] = {}
+
+    @property
+    def is_isolated(self) -> bool:
+        return self.isolation == "git_worktree"
+
+    @property
+    def task_limit(self) -> float:
+        return self.max_concurrent_tasks or (math.inf if self.is_isolated else 1)
 
     @property
     def tickets(self) -> str:
@@ -45,6 +54,11 @@ class Workspace(Model):
         return [self.tickets, self.artifacts]
 
     def check(self, report: Report) -> None:
+        for at, path in enumerate(self.copy_files):
+            if path.startswith(("/", "~")) or ".." in path.split("/") or not path.strip("./"):
+                message = f"{path!r:.60} does not name something inside work_dir"
+                remedy = "Give a relative path, such as `.env`."
+                report.error("path_outside_workspace", ("copy_files", at), message, remedy)
         if self.kind == "task":
             self._check_task_kind(report)
         elif not self.work_dir and not any(

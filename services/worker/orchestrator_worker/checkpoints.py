@@ -29,12 +29,10 @@ async def handle_roll_back(_: object, call: Call, request: RollBack) -> str:
 def take(request: TakeCheckpoint) -> Checkpoint:
     name = f"{request.task}/{request.cycle}"
     ref = f"{_CHECKPOINTS}/{name}"
-    with _recording(request.work_dir, request.spared) as recorder:
+    with _recording(request) as recorder:
         git = recorder.git
         git.require_at_rest()
-        if git.ignores_workspace():
-            message = f"the repository {git.top} ignores the workspace {request.work_dir}"
-            raise failed(message, "Give the workspace a repository of its own, with `git init`.")
+        git.require_workspace()
         snapshot = recorder.record()
         earlier = git.commit_of(ref)  # A resumed task may come to the same cycle again.
         if not earlier or snapshots.load(git, earlier) != snapshot:
@@ -47,7 +45,7 @@ def take(request: TakeCheckpoint) -> Checkpoint:
 
 def roll_back(request: RollBack) -> str:
     name = f"{request.task}/{request.cycle}"
-    with _recording(request.work_dir, request.spared) as recorder, git_index.locked(recorder.git):
+    with _recording(request) as recorder, git_index.locked(recorder.git):
         git = recorder.git
         checkpoint = git.commit_of(f"{_CHECKPOINTS}/{name}")
         if not checkpoint:
@@ -71,12 +69,12 @@ def roll_back(request: RollBack) -> str:
 
 
 @contextmanager
-def _recording(work_dir: str, spared: list[str]) -> Iterator[Recorder]:
-    with Repository.find(work_dir).locked() as git:
+def _recording(request: TakeCheckpoint | RollBack) -> Iterator[Recorder]:
+    with Repository.find(request.work_dir, request.git_dir).locked() as git:
         scratch = git.git_dir / "orchestrator-scratch"
         shutil.rmtree(scratch, ignore_errors=True)  # What a killed worker left.
         scratch.mkdir(mode=0o700)
         try:
-            yield Recorder(git, spared, scratch)
+            yield Recorder(git, request.spared, scratch)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)

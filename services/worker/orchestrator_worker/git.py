@@ -1,4 +1,8 @@
-"""Running git on a workspace, with no hook, signature, prompt or background job."""
+"""Running git on a workspace, with no hook, signature, prompt or background job.
+
+A confined step can plant a repository whose configuration names a program. So a worktree of ours is
+never found through its `.git`, and no command here lets git look at the files of an inner one.
+"""
 
 import asyncio
 import fcntl
@@ -7,7 +11,6 @@ import os
 import shutil
 import stat
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -17,13 +20,18 @@ from weakref import WeakValueDictionary
 
 from orchestrator_bus import locks
 from orchestrator_bus.errors import Code, OrchestratorError
-from orchestrator_worker.output import KEPT_BYTES
+from orchestrator_bus.operations.workspaces import Worktree
 from orchestrator_worker.paths import printable, spared_paths, stamp
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
 SUBMODULE_MODE = "160000"
+EXCLUDES = "orchestrator-excludes"  # In a worktree's git directory: more files to ignore.
+PLAIN_DIFF = (
+    *("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/"),
+    *("--ignore-submodules=dirty", "--submodule=short"),
+)
 OWN_IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -40,6 +48,7 @@ _SETTINGS = (
     "core.splitIndex=false",
     "commit.gpgSign=false",
     "gc.auto=0",
+    "log.showSignature=false",
     "maintenance.auto=false",
     "submodule.recurse=false",
 )
@@ -72,7 +81,9 @@ class Repository:
     held_locks: tuple[int, ...] = ()
 
     @classmethod
-    def find(cls, work_dir: str | Path) -> Self:
+    def find(cls, work_dir: str | Path, git_dir: str | None = None) -> Self:
+        if git_dir:
+            return cls._pinned(Path(work_dir), Path(git_dir))
         start = Path(os.path.realpath(work_dir))
         probe = cls(start, start, start, "")
         remedy = "Make the workspace a git repository, with `git init`."
@@ -80,10 +91,25 @@ class Repository:
         found = probe.run("rev-parse", *options, remedy=remedy).split("\n")
         if len(found) > len(options):  # A path holds a line break.
             found = [probe.run("rev-parse", option) for option in options]
-        top, git_dir, common_dir = (Path(os.path.realpath(start / each)) for each in found)
+        top, own, shared = (Path(os.path.realpath(start / each)) for each in found)
         if not start.is_relative_to(top):
             raise failed(f"{start} is outside its repository's working tree {top}", remedy)
-        return cls(top, git_dir, common_dir, "" if start == top else f"{start.relative_to(top)}/")
+        return cls(top, own, shared, "" if start == top else f"{start.relative_to(top)}/")
+
+    @classmethod
+    def of(cls, worktree: Worktree) -> Self:
+        return cls._pinned(Path(worktree.path), Path(worktree.git_dir))
+
+    @classmethod
+    def _pinned(cls, work_dir: Path, git_dir: Path) -> Self:
+        with suppress(OSError):
+            top = _top_of(git_dir)
+            if work_dir.is_relative_to(top) and top.is_dir() and top.resolve() == top:
+                prefix = "" if work_dir == top else f"{work_dir.relative_to(top)}/"
+                env = {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(top)}
+                return cls(top, git_dir, git_dir.parents[1], prefix, env)
+        remedy = "Save any files that are left there, remove it, and resume the task."
+        raise failed(f"{work_dir} is no longer the worktree that it was", remedy)
 
     def run(self, *arguments: str, stdin: str = "", remedy: str = "") -> str:
         """What a command prints, less the last line break."""
@@ -97,13 +123,15 @@ class Repository:
         """The answer of a command that was given `-z`."""
         return self.run(*arguments).split("\0")[:-1]
 
-    def ask(self, *arguments: str) -> str | None:
+    def ask(self, *arguments: str, stdin: str = "") -> str | None:
         """Like `run`, for a command that may say no by failing."""
-        done = self._execute(arguments, "", subprocess.PIPE)
+        done = self._execute(arguments, stdin, subprocess.PIPE)
         return None if done.returncode else _output(done)
 
     def commit_of(self, name: str) -> str | None:
-        return self.ask("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+        return self.ask(
+            "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"
+        )
 
     def branch(self) -> str | None:
         """The ref that HEAD is on, unless it is detached."""
@@ -113,7 +141,21 @@ class Repository:
         return self.run("hash-object", "-t", "tree", "--stdin")
 
     def status(self, *options: str) -> list[str]:
-        return self.records("status", "-z", "--no-renames", "--untracked-files=all", *options)
+        always = "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty"
+        return self.records("status", *always, *options)
+
+    def inner_repositories(self, *within: str) -> list[str]:
+        """Those that the index has, such as submodules."""
+        entries = (each.partition("\t") for each in self.records("ls-files", "-z", "-s", *within))
+        return [path for fields, _, path in entries if fields.startswith(SUBMODULE_MODE)]
+
+    def worktrees(self) -> dict[Path, Path]:
+        """The git directory of each linked one. `git worktree list` fails on one half made."""
+        found = {}
+        for file in self.common_dir.glob("worktrees/*/gitdir"):
+            with suppress(FileNotFoundError):
+                found[_top_of(file.parent)] = file.parent
+        return found
 
     def spared(self, directories: Sequence[str]) -> set[str]:
         work_dir = str(self.top / self.prefix)
@@ -122,6 +164,11 @@ class Repository:
     def ignores_workspace(self) -> bool:
         """Whether the workspace merely lies in a repository, such as one of a home directory."""
         return bool(self.prefix and self.ask("check-ignore", f"./{self.prefix[:-1]}"))
+
+    def require_workspace(self) -> None:
+        if self.ignores_workspace():
+            message = f"the repository {self.top} ignores the workspace {self.top / self.prefix}"
+            raise failed(message, "Give the workspace a repository of its own, with `git init`.")
 
     def require_at_rest(self) -> None:
         for name, command in _STEPWISE.items():
@@ -177,9 +224,12 @@ class Repository:
             for name, value in os.environ.items()
             if not name.startswith("GIT_") or name.startswith(_INHERITED)
         }
+        settings = [*_SETTINGS]
+        if (self.git_dir / EXCLUDES).exists():
+            settings.append(f"core.excludesFile={self.git_dir / EXCLUDES}")
         try:
             return subprocess.run(
-                ["git", *(word for each in _SETTINGS for word in ("-c", each)), *arguments],
+                ["git", *(word for each in settings for word in ("-c", each)), *arguments],
                 cwd=self.top,
                 env=env | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"} | self.env,
                 input=os.fsencode(stdin),
@@ -212,53 +262,57 @@ def terminated(records: Iterable[str]) -> str:
     return "".join(f"{record}\0" for record in records)
 
 
-def diff(work_dir: str, base: str | None = None) -> str:
-    """The changes since `base`, else HEAD, new files included. Empty outside a repository."""
-    try:
-        git = Repository.find(work_dir)
-    except OrchestratorError:
-        return ""
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as file:
-        # New files show only once the index knows of them, and the user's index is not ours.
-        git = git.with_index_copy(Path(scratch, "index"))
-        workspace = pathspec(git.prefix, ())
-        git.ask("add", "--intent-to-add", "--ignore-errors", *workspace)
-        base = base or git.commit_of("HEAD") or git.empty_tree()
-        git.run_into(file, "diff", "--no-color", "--no-ext-diff", base, *workspace)
-        return file.read(KEPT_BYTES).decode(errors="replace")
-
-
-def fingerprint(work_dir: str, spared: list[str]) -> str | None:
+def fingerprint(work_dir: str, spared: list[str], git_dir: str | None = None) -> str | None:
     """A hash of HEAD, the index and the files that git does not ignore. None if git cannot tell."""
     try:
-        git = Repository.find(work_dir)
+        git = Repository.find(work_dir, git_dir)
         return None if git.ignores_workspace() else _fingerprint(git, spared)
     except (OrchestratorError, OSError):
         return None
 
 
-def _fingerprint(git: Repository, spared: list[str]) -> str:
-    options = "--porcelain=v2", "--branch", "--no-ahead-behind", "--ignore-submodules=none"
-    digest = hashlib.sha256()
-    for record in git.status(*options, *pathspec(git.prefix, git.spared(spared))):
-        digest.update(os.fsencode(f"{record}\0"))
-        if fields_before_path := {"1": 8, "u": 10, "?": 1}.get(record[0]):
-            path = git.top / record.split(" ", fields_before_path)[-1]
-            with suppress(FileNotFoundError, NotADirectoryError):
-                digest.update(os.fsencode(f"{_content(path)}\0"))
-    return digest.hexdigest()
-
-
-def _content(path: Path) -> str:
-    status = path.lstat()
+def content_of(path: Path) -> str:
+    """What changes when a file does, or a repository within ours."""
+    try:
+        status = path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return "absent"
     if stat.S_ISLNK(status.st_mode):
         return f"link {os.readlink(path)}"
     if stat.S_ISDIR(status.st_mode):
-        inner = Repository.find(path)
-        return "directory" if inner.prefix else _fingerprint(inner, [])
+        return _inner_fingerprint(path) if os.path.lexists(path / ".git") else "directory"
     if stat.S_ISREG(status.st_mode) and status.st_size <= _HASHED_BYTES:
         return f"{status.st_mode} {hashlib.sha256(path.read_bytes()).hexdigest()}"
     return str(stamp(status))
+
+
+def _fingerprint(git: Repository, spared: list[str]) -> str:
+    within = pathspec(git.prefix, git.spared(spared))
+    records = git.status("--porcelain=v2", "--branch", "--no-ahead-behind", *within)
+    paths = git.inner_repositories(*within)
+    for record in records:
+        if fields_before_path := {"1": 8, "u": 10, "?": 1}.get(record[0]):
+            paths.append(record.split(" ", fields_before_path)[-1])
+    return _hashed([*records, *(content_of(git.top / path) for path in paths)])
+
+
+def _inner_fingerprint(top: Path) -> str:
+    """A step may have written its configuration, so git must neither compare files nor fetch."""
+    env = {"GIT_DIR": ".git", "GIT_WORK_TREE": ".", "GIT_ALLOW_PROTOCOL": "none"}
+    git = Repository(top, top / ".git", top / ".git", "", env)
+    listed = git.ask("ls-files", "-z", "--cached", "--others", "--exclude-standard") or ""
+    paths = [path for path in listed.split("\0") if {"", ".", ".."}.isdisjoint(path.split("/")[:1])]
+    files = (f"{path} {content_of(top / path)}" for path in paths)
+    return _hashed([git.ask("rev-parse", "HEAD") or "", *files])
+
+
+def _hashed(records: Iterable[str]) -> str:
+    return hashlib.sha256(os.fsencode(terminated(records))).hexdigest()
+
+
+def _top_of(git_dir: Path) -> Path:
+    link = git_dir / os.fsdecode((git_dir / "gitdir").read_bytes()).removesuffix("\n")
+    return Path(os.path.normpath(link)).parent
 
 
 def _output(done: subprocess.CompletedProcess[bytes]) -> str:

@@ -2,19 +2,24 @@
 
 import os
 import signal
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator_bus.errors import OrchestratorError
 from orchestrator_bus.operations.workers import SHOWN_COMMAND_CHARACTERS, AgentCall, Assignment
+from orchestrator_bus.operations.workspaces import Worktree
 from orchestrator_core.redaction import hide, redact
 from orchestrator_core.shell import MAX_VALUE_BYTES, UnsafeValue, render_command
 from orchestrator_core.templates import render_text
+from orchestrator_worker.git import Repository
 from orchestrator_worker.self_test import detect_test_command
 from orchestrator_worker.spills import Spills
 
 _MAX_PROMPT_BYTES = 16 * 2**20
+_PROGRAMS = (".venv/bin", "node_modules/.bin")
 _INLINE_BYTES = 4096
 _INLINE_BYTES_IN_A_FILE = 256 * 2**10
 
@@ -94,7 +99,19 @@ def environment(
         env[b"PATH"] = runner.path.encode()
     env |= {name.encode(): value.encode() for name, value in added.items()} | own_env
     env[b"PATH"] = tools + b":" + env.get(b"PATH", os.defpath.encode())
+    if assignment.worktree:
+        env[b"PATH"] = b":".join([*_own_programs(assignment.worktree), env[b"PATH"]])
+        if "VIRTUAL_ENV" not in added:  # An installer would follow it to the checkout's.
+            env.pop(b"VIRTUAL_ENV", None)
     return env
+
+
+def _own_programs(worktree: Worktree) -> list[bytes]:
+    """Also those that are not there yet, since `setup` may make one and then use it."""
+    places = [Path(worktree.path)]
+    with suppress(OrchestratorError):
+        places.append(Repository.of(worktree).top)
+    return [bytes(place / each) for place in dict.fromkeys(places) for each in _PROGRAMS]
 
 
 def _test_command(directory: str) -> str:

@@ -193,7 +193,8 @@ class Run:
             result.tickets = ticket_duty.perform(assignment, result, artifacts, stdout, stderr)
 
     def _fingerprint(self) -> str | None:
-        spared = self.assignment.watches_all_but
+        spared, worktree = self.assignment.watches_all_but, self.assignment.worktree
+        git_dir = worktree.git_dir if worktree else None
         with suppress(OrchestratorError):  # It is only for a warning.
-            return git.fingerprint(self.assignment.directory, spared) if spared else None
+            return git.fingerprint(self.assignment.directory, spared, git_dir) if spared else None
         return None

@@ -7,8 +7,8 @@ from pathlib import Path
 from orchestrator_bus.operations.workers import Assignment
 from orchestrator_core.redaction import hide
 from orchestrator_core.templates import names_in
-from orchestrator_worker import git
-from orchestrator_worker.workspace import ignored_directory
+from orchestrator_worker import diffs
+from orchestrator_worker.workspace import ignored_directory, inside
 
 
 class Spills:
@@ -38,15 +38,15 @@ class Spills:
         if name not in self._values:
             assignment, text = self._assignment, self._assignment.spills[name].value
             if text is None:
-                base = assignment.worktree.base if assignment.worktree else None
-                text = hide(git.diff(assignment.directory, base), assignment.secrets)
+                changes = diffs.diff(assignment.directory, assignment.worktree)
+                text = hide(changes, assignment.secrets)
             self._values[name] = text.encode()
         return self._values[name]
 
     def _file(self, name: str) -> str:
         if name not in self._files:
             root = ignored_directory(self._assignment.work_dir, self._assignment.artifacts_dir)
-            path = root / self._assignment.spills[name].file
+            path = inside(str(root), self._assignment.spills[name].file)
             _replace(path, self._value(name))
             self._files[name] = str(path)
         return self._files[name]

@@ -15,6 +15,7 @@ from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles, receives
 from orchestrator_core.settings import Settings
 from orchestrator_worker.home import Home
+from orchestrator_worker.local_files import find_secrets
 from orchestrator_worker.reporter import Reporter
 from orchestrator_worker.run import Run
 from orchestrator_worker.slot import GRACE_SECS
@@ -55,6 +56,8 @@ class Worker:
             if self._draining:
                 self._hand_back(assignment.run)
             else:
+                if assignment.worktree:
+                    find_secrets(assignment.worktree)
                 kind = TerminalRun if assignment.tty_step else Run
                 run = self._runs[assignment.run] = kind(self, assignment)
                 run.begin()

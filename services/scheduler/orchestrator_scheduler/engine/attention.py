@@ -24,6 +24,11 @@ from orchestrator_scheduler.engine.state import Item, Lane, Mark, Task
 _LOW_CONFIDENCE = 0.5
 _STOPS: tuple[Kind, ...] = ("task_failed", "worker_lost", "degenerate_loop", "policy_blocked")
 _EXPLAINING: tuple[Kind, ...] = (*FAILURES, "task_spawn_failed", "policy_blocked")
+_FATAL = {
+    "error": "The task could not go on",
+    "setup_failed": "The setup of a worktree failed",
+    "commit_failed": "The task's work could not be committed",
+}
 _HOW: dict[Kind, str] = {
     "step_failed": "failed",
     "stalled": "ran out of time",
@@ -83,8 +88,8 @@ def note_failure(turn: Turn, reason: str) -> None:
     """The task has failed. It gets a concern of its own only if nothing else says why."""
     task, position = turn.task, turn.task.position
     turn.concern(Relief((*DECISIONS, "worker_lost", "degenerate_loop")))
-    if reason == "error":
-        turn.concern(Concern("task_failed", "The task could not go on"))
+    if reason in _FATAL:
+        turn.concern(Concern("task_failed", _FATAL[reason]))
         return
     if position.violated:
         turn.concern(Concern("policy_blocked", f"Invariant '{position.violated}' is violated"))

@@ -128,8 +128,10 @@ def _for_worktrees(task: Task, data: dict[str, Any]) -> Iterator[Job]:
 
 
 def _place(task: Task, item: Item | None) -> dict[str, Any]:
-    workspace = task.plan.workspace
-    if item and item.worktree:
-        name = f"{task.id}/{item.id}"
-        return {"work_dir": item.worktree.path, "spared": workspace.spared, "task": name}
-    return {"work_dir": workspace.work_dir, "spared": workspace.spared, "task": task.id}
+    worktree = task.worktree_of(item)
+    return {
+        "work_dir": worktree.path if worktree else task.work_dir,
+        "git_dir": worktree.git_dir if worktree else None,
+        "spared": task.plan.workspace.spared,
+        "task": f"{task.id}/{item.id}" if item and item.worktree else task.id,
+    }

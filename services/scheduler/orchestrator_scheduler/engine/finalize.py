@@ -126,5 +126,5 @@ def _let_go(turn: Turn, item: Item) -> None:
     plan, loop = turn.task.plan, turn.task.plan.workflow.loop
     item.sits_out = loop.mode == "infinite" and loop.stops_when_resolved and item.sheet.has_run
     # Should the item run again, its steps make their variables anew, but nothing else does.
-    if loop.last_cycle == 1 and not (item.label or plan.metrics or plan.is_isolated):
+    if loop.last_cycle == 1 and not (item.label or plan.metrics or plan.isolates_items):
         turn.forget_values(item)

@@ -46,8 +46,9 @@ def baselines(task: Task, item: Item | None) -> list[Job]:
 
 def digest(turn: Turn, lane: Lane) -> None:
     workspace, owner = turn.task.plan.workspace, _owner(lane)
-    directory = owner.worktree.path if owner and owner.worktree else workspace.work_dir
-    patterns = _invariant(turn.task, lane.job.subject).protected_files
+    directory = owner.worktree.path if owner and owner.worktree else turn.task.work_dir
+    protected = _invariant(turn.task, lane.job.subject).protected_files
+    patterns = [each.removeprefix(f"{workspace.work_dir}/") for each in protected]
     turn.ask(lane, DigestFiles(work_dir=directory, patterns=patterns, spared=workspace.spared))
 
 

@@ -25,8 +25,10 @@ from orchestrator_scheduler.engine import (
     spawning,
     stages,
     steps,
+    task_worktree,
     tickets,
     traffic,
+    worktree_setup,
     worktrees,
 )
 from orchestrator_scheduler.engine.effects import Turn
@@ -81,6 +83,12 @@ JOBS: dict[str, Handlers] = {
     "checkpoint": Handlers(checkpoints.take, checkpoints.note_taken),
     "auto_rollback": Handlers(checkpoints.count_cycle),
     "roll_back": Handlers(checkpoints.roll_back, checkpoints.note_rolled_back),
+    # Worktrees.
+    "open_worktree": Handlers(answered=task_worktree.note_opened),
+    "commit_task": Handlers(task_worktree.commit, task_worktree.note_committed),
+    "close_worktree": Handlers(answered=task_worktree.note_closed),
+    "set_up": Handlers(traffic.queue_for_slot, ended=worktree_setup.weigh),
+    "note_setup": Handlers(worktree_setup.note, worktree_setup.end),
     "require_clean": Handlers(worktrees.require_clean, worktrees.note_clean),
     "prepare_worktree": Handlers(worktrees.prepare, worktrees.note_prepared),
     "commit_worktree": Handlers(worktrees.commit, worktrees.note_committed),

@@ -37,7 +37,7 @@ def queue(turn: Turn, *, reset_blocked: bool = False, only: Item | None = None) 
     for run in [run for run in task.runs.values() if run.state == "silent"]:
         runs.abandon(turn, run)
     task.position.loss = task.position.paused_by = None
-    task.position.is_in_doubt = False
+    task.position.is_in_doubt = task.is_worktree_open = False
     for item in task.items if reset_blocked else ():
         if item.status == "blocked":
             item.sheet.streaks = {}

@@ -15,6 +15,7 @@ from orchestrator_scheduler.engine import (
     rewinding,
     runs,
     starting,
+    task_worktree,
     worktrees,
 )
 from orchestrator_scheduler.engine.effects import Effects, Turn
@@ -76,7 +77,7 @@ def _take(turn: Turn, given: inputs.Input) -> None:
         case inputs.Inherit():
             rewinding.inherit(turn, given)
         case inputs.Admit():
-            lifecycle.admit(turn)
+            task_worktree.admit(turn)
         case inputs.Pause():
             lifecycle.pause(turn)
         case inputs.HandOver():

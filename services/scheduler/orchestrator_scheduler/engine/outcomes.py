@@ -14,6 +14,7 @@ from orchestrator_scheduler.engine import (
     runs,
     spawning,
     step_events,
+    task_worktree,
     tickets,
     variables,
 )
@@ -140,6 +141,7 @@ def _post_actions(turn: Turn, lane: Lane, step: Step, succeeded: bool) -> list[J
         elif succeeded and action.type == "generate_items":
             jobs.append(Job("generate", step.id, {"action": index}))
         elif succeeded and action.type != "create_ticket":
+            jobs += task_worktree.commit_jobs(turn.task, lane.item)  # A child begins with it.
             jobs += spawning.jobs_for(turn, lane, step, index)
     # One that generates items is spent only once they have joined.
     if succeeded and step.has_action("spawn_task", "spawn_tasks"):

@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal
 
+from orchestrator_bus.operations.workspaces import Furnishing
 from orchestrator_core.expressions import compile_expression
 from orchestrator_core.manifests.dependencies import waits_for
 from orchestrator_core.manifests.policy import ExecutionProfile
@@ -15,6 +16,7 @@ from orchestrator_core.manifests.workspace import Workspace
 from orchestrator_core.templates import PREVIOUS_OUTPUT, names_in
 
 PLANNER = "adaptive:planner"
+SETUP = "worktree:setup"
 
 Stage = Literal["setup", "opening", "work", "closing", "ending"]
 
@@ -22,7 +24,7 @@ Stage = Literal["setup", "opening", "work", "closing", "ending"]
 class ExtraStep(Step):
     """A step that is not among the workflow's `steps`."""
 
-    purpose: Literal["dynamic", "planner", "invariant"]
+    purpose: Literal["dynamic", "planner", "invariant", "setup"]
     agent_id: str | None = None
     prompt: str | None = None
 
@@ -52,6 +54,11 @@ class Plan:
     sandboxes: dict[str, ExecutionProfile] = field(default_factory=dict)  # Those in use, by name.
     path: str | None = None  # PATH, if the task brought its own.
     depth: int = 0  # How many tasks it is descended from.
+    base: str | None = None  # Where an isolated task's branch begins; by default at HEAD.
+    # If it goes on with the work of another task:
+    line: str | None = None  # The first of those that share the worktree.
+    branch: str | None = None
+    feedback: str = ""
 
     @cached_property
     def segments(self) -> list[Segment]:
@@ -97,6 +104,13 @@ class Plan:
             agent_id=self.workflow.adaptive.planner_agent,
             behavior=Behavior(side_effect_class="none"),
         )
+        if self.workspace.setup:
+            steps[SETUP] = ExtraStep.model_construct(
+                id=SETUP,
+                purpose="setup",
+                command=self.workspace.setup,
+                behavior=Behavior(side_effect_class="workspace_only"),
+            )
         for invariant in self.workflow.safety.invariants:
             steps[probe_id(invariant)] = ExtraStep.model_construct(
                 id=probe_id(invariant),
@@ -156,7 +170,12 @@ class Plan:
         return self.workflow.adaptive.enabled or bool(self.dynamic_steps)
 
     @property
-    def is_isolated(self) -> bool:
+    def furnishing(self) -> Furnishing:
+        workspace = self.workspace
+        return Furnishing(workspace.work_dir, workspace.copy_files, bool(workspace.setup))
+
+    @property
+    def isolates_items(self) -> bool:
         return self.workflow.item_isolation.strategy == "git_worktree"
 
     @cached_property

@@ -38,7 +38,10 @@ def begin(turn: Turn, lane: Lane, step: Step) -> None:
 def apply_winner(turn: Turn, lane: Lane) -> None:
     worktree = _selected(turn.task, lane)[0].worktree
     assert worktree
-    turn.ask(lane, FastForward(work_dir=turn.task.plan.workspace.work_dir, branch=worktree.branch))
+    task = turn.task
+    turn.ask(
+        lane, FastForward(work_dir=task.work_dir, git_dir=task.git_dir, branch=worktree.branch)
+    )
 
 
 def note_applied(turn: Turn, lane: Lane, answer: Answer) -> None:

@@ -24,6 +24,7 @@ def begin_again(turn: Turn, only: Item | None) -> None:
         children=old.children,
         next_spawn_at=old.next_spawn_at,
         has_worktrees=old.has_worktrees,
+        worktree=old.worktree,
         sheet=_afresh(task, old.sheet),
     )
     if task.items and task.finished_items == len(task.items):

@@ -34,6 +34,7 @@ def inherit(turn: Turn, given: Inherit) -> None:
     cut = cut_at(parent.plan, given.step)
     turn.emit("task_created")
     position.clock, position.children = parent.position.clock, parent.position.children
+    position.worktree = parent.position.worktree
     position.sheet = _carrying(parent, None, cut)
     _put_values(turn, None, values_at(cut, parent.values))
     position.generated = parent.position.generated

@@ -31,7 +31,7 @@ def unmet_rules(workspace: Workspace, workflow: Workflow) -> dict[str, str]:
 
 def vet(turn: Turn, lane: Lane) -> None:
     assert lane.item
-    turn.ask(lane, ReadFrontMatter(work_dir=turn.task.plan.workspace.work_dir, path=lane.item.path))
+    turn.ask(lane, ReadFrontMatter(work_dir=turn.task.work_dir, path=lane.item.path))
 
 
 def take_verdict(turn: Turn, lane: Lane, answer: Answer) -> None:

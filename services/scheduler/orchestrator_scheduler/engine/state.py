@@ -221,7 +221,8 @@ class Position:
     clock: int = 0  # Orders what happened in different lanes.
     children: int = 0
     next_spawn_at: float = 0
-    has_worktrees: bool = False
+    has_worktrees: bool = False  # That may have to be removed: its own, or its items'.
+    worktree: Worktree | None = None  # Its own, also once that is removed.
     # The rest begins again when a failed task is resumed.
     cycle: int = 0  # 0 until the `init_once` steps are done.
     segment: int = 0
@@ -301,6 +302,29 @@ class Task:
     errands_asked: int = 0
     first_live: int = 0  # An index into `items`.
     rests_until: float = 0  # After heavy expressions.
+    is_worktree_open: bool = False  # Since it was last queued.
+
+    @property
+    def work_dir(self) -> str:
+        """Where the workspace is for this task."""
+        worktree = self.position.worktree
+        return worktree.path if worktree else self.plan.workspace.work_dir
+
+    @property
+    def git_dir(self) -> str | None:
+        return self.position.worktree.git_dir if self.position.worktree else None
+
+    @property
+    def line(self) -> str:
+        return self.plan.line or self.id
+
+    @property
+    def branch(self) -> str | None:
+        """The one that an isolated task has, or will ask for."""
+        if worktree := self.position.worktree:
+            return worktree.branch
+        own = f"orchestrator/{self.id}" if self.plan.workspace.is_isolated else None
+        return self.plan.branch or own
 
     @property
     def segment(self) -> Segment:
@@ -369,6 +393,10 @@ class Task:
 
     def sheet(self, item: Item | None) -> Sheet:
         return item.sheet if item else self.position.sheet
+
+    def worktree_of(self, item: Item | None) -> Worktree | None:
+        """The one that an owner's steps run in."""
+        return item.worktree if item and item.worktree else self.position.worktree
 
     def is_first_pass(self, item: Item | None) -> bool:
         return self.position.cycle <= 1 or self.sheet(item).starts_over

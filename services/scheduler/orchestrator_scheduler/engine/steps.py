@@ -16,6 +16,7 @@ from orchestrator_scheduler.engine import (
     ranking,
     self_reference,
     step_events,
+    task_worktree,
     tickets,
     traffic,
 )
@@ -67,6 +68,8 @@ def begin(turn: Turn, lane: Lane) -> None:
             lane.first(*invariants.due_at(task, "before_restart"))
         case "self_restart" if not step.command:
             _skip(turn, lane, step, "no_restart_command")
+        case _ if task.position.worktree and task_worktree.commit_before(task, lane, step):
+            pass
         case _:
             if step.mode == "self_test" and not job.attempts:
                 _warn_if_nothing_changed(turn, lane, step)

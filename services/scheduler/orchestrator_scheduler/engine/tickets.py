@@ -41,7 +41,7 @@ def read(turn: Turn, lane: Lane) -> None:
     document = item.path if item else None
     turn.ask(
         lane,
-        ReadTickets(work_dir=workspace.work_dir, ticket_dir=workspace.tickets, document=document),
+        ReadTickets(work_dir=task.work_dir, ticket_dir=workspace.tickets, document=document),
     )
 
 

@@ -61,7 +61,7 @@ class Variables:
         self.task = task
         self.item = item
         self.subject = item or task.first
-        self.worktree = item.worktree if item else None
+        self.worktree = item.worktree if item else None  # The item's own.
         self.phase = phase
         # Each with the directory of its spill files.
         self.layers = [(task.values, f"{task.id}/")]
@@ -100,8 +100,8 @@ class Variables:
         return [path for item in self.task.live_items() for path in item.tickets]
 
     def in_workspace(self, path: str) -> str:
-        """Tickets are not in a worktree, so from there they need their whole path."""
-        return f"{self.task.plan.workspace.work_dir}/{path}" if self.worktree else path
+        """Tickets are not in an item's worktree, so from there they need their whole path."""
+        return f"{self.task.work_dir}/{path}" if self.worktree else path
 
     def _latest_output(self, name: str) -> Spill | None:
         stored = f"prev_{PREVIOUS_OUTPUT[name]}" if name in PREVIOUS_OUTPUT else name
@@ -139,13 +139,13 @@ _OWNED: dict[str, Callable[[Variables], str | None]] = {
     "project_id": lambda it: it.task.project,
     "workspace_id": lambda it: it.task.workspace,
     "workflow_id": lambda it: it.task.workflow,
-    "workspace_root": lambda it: (
-        it.worktree.path if it.worktree else it.task.plan.workspace.work_dir
-    ),
+    "workspace_root": lambda it: it.worktree.path if it.worktree else it.task.work_dir,
     "ticket_dir": lambda it: it.in_workspace(it.task.plan.workspace.tickets),
     "rel_path": lambda it: "." if it.subject.path == ANCHOR else it.subject.path,
     "item_worktree_path": lambda it: it.worktree.path if it.worktree else None,
     "item_branch": lambda it: it.worktree.branch if it.worktree else None,
+    "task_branch": lambda it: it.task.branch,
+    "base_commit": lambda it: tree.base if (tree := it.task.position.worktree) else None,
 }
 _OWNED |= {
     "item_id": _OWNED["task_item_id"],

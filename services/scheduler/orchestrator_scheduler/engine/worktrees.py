@@ -7,10 +7,15 @@ from orchestrator_bus.operations.workspaces import (
     RequireClean,
     Worktree,
 )
-from orchestrator_scheduler.engine import invariants, lifecycle, marks
+from orchestrator_scheduler.engine import (
+    invariants,
+    lifecycle,
+    marks,
+    task_worktree,
+    worktree_setup,
+)
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.inputs import Answer
-from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.engine.state import ENDED, Job, Lane, Task
 
 STRATEGY = "git_worktree"
@@ -35,7 +40,9 @@ def prepare(turn: Turn, lane: Lane) -> None:
     assert item
     task.position.has_worktrees = True
     request = PrepareWorktree(
-        work_dir=plan.workspace.work_dir,
+        work_dir=task.work_dir,
+        git_dir=task.git_dir,
+        furnishing=plan.furnishing,
         artifacts_dir=plan.workspace.artifacts,
         task=task.id,
         item=item.id,
@@ -53,14 +60,15 @@ def note_prepared(turn: Turn, lane: Lane, answer: Answer) -> None:
         lane.done()
         return
     item.sheet.marks.pop(_PREPARE, None)
-    worktree = Worktree(**answer.reply)
-    if not item.worktree:
-        item.worktree = worktree
+    is_first, worktree = not item.worktree, Worktree(**answer.reply)
+    item.worktree = worktree
+    if is_first:
         about = {"branch": worktree.branch, "worktree_path": worktree.path}
         turn.emit("item_isolation_prepared", item, strategy=STRATEGY, **about)
     is_due = turn.task.plan.workflow.safety.takes_checkpoints
     is_due = is_due and turn.task.position.cycle not in item.checkpoints
-    lane.done(*[Job("checkpoint")] * is_due, *invariants.baselines(turn.task, item))
+    setup = worktree_setup.jobs_for(turn.task, worktree)
+    lane.done(*setup, *[Job("checkpoint")] * is_due, *invariants.baselines(turn.task, item))
 
 
 def commit(turn: Turn, lane: Lane) -> None:
@@ -80,31 +88,45 @@ def note_committed(turn: Turn, lane: Lane, answer: Answer) -> None:
         marks.leave_as(turn.task, lane, _COMMIT, f"its work was not committed: {answer.error}")
 
 
+def are_cleaned_up(task: Task) -> bool:
+    plan = task.plan
+    return plan.isolates_items and plan.workflow.item_isolation.cleanup == "after_workflow"
+
+
 def needs_tidying(task: Task) -> bool:
     if not task.position.has_worktrees or task.status not in ENDED:
         return False
-    return task.plan.workflow.item_isolation.cleanup == "after_workflow"
+    return are_cleaned_up(task) or task_worktree.is_done_with(task)
 
 
 def tidy_if_ended(turn: Turn) -> None:
+    """The items' worktrees go first, since they are inside the task's."""
     task = turn.task
-    if needs_tidying(task) and not task.runs and not task.errands:
+    if not needs_tidying(task) or task.runs or task.errands:
+        return
+    if are_cleaned_up(task):
         eliminated = (item.worktree for item in task.items if item.status == "eliminated")
         unwanted = [worktree.branch for worktree in eliminated if worktree]
-        turn.ask(Lane(todo=[Job("tidy")]), removal(task.plan, task.id, unwanted))
+        turn.ask(Lane(todo=[Job("tidy")]), removal(task, unwanted))
+    else:
+        task_worktree.close(turn)
 
 
-def removal(plan: Plan, task_id: str, unwanted: list[str]) -> RemoveWorktrees:
+def removal(task: Task, unwanted: list[str]) -> RemoveWorktrees:
     return RemoveWorktrees(
-        work_dir=plan.workspace.work_dir,
-        artifacts_dir=plan.workspace.artifacts,
-        task=task_id,
-        branch_prefix=plan.workflow.item_isolation.branch_prefix,
+        work_dir=task.work_dir,
+        git_dir=task.git_dir,
+        artifacts_dir=task.plan.workspace.artifacts,
+        task=task.id,
+        branch_prefix=task.plan.workflow.item_isolation.branch_prefix,
         unwanted=unwanted,
     )
 
 
 def note_tidied(turn: Turn, lane: Lane, answer: Answer) -> None:
-    turn.task.position.has_worktrees = False
     problem = {"error": answer.error} if answer.error else {}
     turn.emit("item_isolation_cleaned", strategy=STRATEGY, **problem)
+    if task_worktree.is_done_with(turn.task):
+        task_worktree.close(turn)
+    else:
+        turn.task.position.has_worktrees = False

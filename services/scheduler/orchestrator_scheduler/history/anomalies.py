@@ -58,7 +58,13 @@ _BREAKS = {
 _PLACEHOLDER = re.compile(r"(?<![$@^%])\{([a-z][a-z0-9_]*)\}")
 _AWK_PROGRAMS = {"print", "next", "exit", "getline"}
 # If one of these seems to survive, it was in a value.
-_ALWAYS_SET = (ENGINE_OWNED | OVERRIDABLE) - {"prompt_file", "item_worktree_path", "item_branch"}
+_ALWAYS_SET = (ENGINE_OWNED | OVERRIDABLE) - {
+    "prompt_file",
+    "item_worktree_path",
+    "item_branch",
+    "task_branch",
+    "base_commit",
+}
 
 
 @dataclass

@@ -13,6 +13,7 @@ from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.database import Record
 from orchestrator_core.storage.writer import Batch
+from orchestrator_scheduler.branches import lines
 from orchestrator_scheduler.engine import attention, inputs
 from orchestrator_scheduler.engine.effects import Event
 from orchestrator_scheduler.engine.state import Task
@@ -93,6 +94,7 @@ def _resume(
     if not _is_unchanged(scheduler, batch, seen):
         raise _stale(plan)
     _require_elevation(scheduler, call, plan)
+    lines.require_free(batch.connection, board.tasks, source)
     given, child_id = input_for(source, place, mode), None
     if isinstance(given, inputs.Inherit):
         made = child_plan(source, place, plan["id"])

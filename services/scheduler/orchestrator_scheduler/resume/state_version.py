@@ -7,6 +7,8 @@ from sqlalchemy import Connection, select
 
 from orchestrator_bus.envelope import pack, unpack
 from orchestrator_bus.errors import Code, OrchestratorError
+from orchestrator_bus.operation import Operation
+from orchestrator_bus.operations.branches import DigestBranch
 from orchestrator_bus.operations.workspaces import DigestWorkspace
 from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.runtime.records import canonical_hash
@@ -66,7 +68,10 @@ def last_event(connection: Connection, task_id: str) -> int | None:
 
 async def version_of(scheduler: Scheduler, stored: Stored) -> Version:
     plan, files, doubt = stored.plan, None, None
-    request = DigestWorkspace(work_dir=plan.workspace.work_dir, spared=[plan.workspace.artifacts])
+    work_dir, spared = plan.workspace.work_dir, [plan.workspace.artifacts]
+    request: Operation[str] = DigestWorkspace(work_dir=work_dir, spared=spared)
+    if worktree := records.stored_worktree(stored.row):
+        request = DigestBranch(work_dir=work_dir, worktree=worktree, spared=spared)
     try:
         files = await scheduler.fleet.find_out(request)
     except NoWorker:

@@ -1,8 +1,5 @@
 """Starting, pausing, cancelling and deleting tasks."""
 
-import asyncio
-from contextlib import suppress
-
 from sqlalchemy import select
 
 from orchestrator_bus.errors import Code, OrchestratorError
@@ -20,18 +17,18 @@ from orchestrator_bus.operations.tasks import (
     StartTask,
     TaskChange,
 )
-from orchestrator_bus.operations.workers import RemoveSpills
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles, in_background
 from orchestrator_core.storage.writer import Batch
-from orchestrator_scheduler.engine import inputs, worktrees
+from orchestrator_scheduler.branches import lines
+from orchestrator_scheduler.engine import inputs
 from orchestrator_scheduler.engine.lifecycle import STARTABLE, check_retry
-from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.engine.state import Task
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.tables import tasks
 from orchestrator_scheduler.tasks import records, views
 from orchestrator_scheduler.tasks.lookup import find_item, find_task
+from orchestrator_scheduler.tasks.removal import remove_files
 
 
 @handles(StartTask)
@@ -120,10 +117,11 @@ async def delete(scheduler: Scheduler, call: Call, request: DeleteTask) -> TaskC
 
 
 def remove_task(scheduler: Scheduler, batch: Batch, task_id: str) -> None:
-    plan = records.load_plan(batch.connection, task_id)
+    row = batch.connection.execute(select(tasks).filter_by(id=task_id)).one()
+    task = scheduler.board.tasks.get(task_id) or records.load_head(batch.connection, row)
     scheduler.board.remove(batch, task_id)
     scheduler.dispatcher.reviews.ask(task_id)
-    batch.after_commit(lambda: in_background(_remove_files(scheduler, task_id, plan)))
+    batch.after_commit(lambda: in_background(remove_files(scheduler, task)))
 
 
 def describe_change(call: Call, task: Task, verb: str) -> TaskChange:
@@ -139,6 +137,8 @@ async def _steer(
     def change(batch: Batch) -> TaskChange:
         task = scheduler.board.open(batch.connection, find_task(batch.connection, call, prefix))
         call.subject.project, call.subject.target_id = task.project, task.id
+        if isinstance(given, inputs.Start | inputs.Retry):
+            lines.require_free(batch.connection, scheduler.board.tasks, task)
         scheduler.board.advance(task, given, call.cause)
         return describe_change(call, task, verb)
 
@@ -157,16 +157,3 @@ def newest_startable(batch: Batch, call: Call) -> str:
             "Create one with: orchestrator task create",
         )
     return task_id
-
-
-async def _remove_files(scheduler: Scheduler, task_id: str, plan: Plan) -> None:
-    workspace = plan.workspace
-    await asyncio.to_thread(scheduler.log_files.remove, task_id)
-    with suppress(OrchestratorError):
-        await scheduler.fleet.ask(
-            RemoveSpills(
-                work_dir=workspace.work_dir, artifacts_dir=workspace.artifacts, task=task_id
-            )
-        )
-        if plan.is_isolated and plan.workflow.item_isolation.cleanup == "after_workflow":
-            await scheduler.fleet.ask(worktrees.removal(plan, task_id, []))

@@ -9,13 +9,14 @@ from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler import counters
+from orchestrator_scheduler.branches import lines
 from orchestrator_scheduler.engine.inputs import Create
 from orchestrator_scheduler.engine.state import Task
 from orchestrator_scheduler.resources.view import ProjectView
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.tasks import planning
 from orchestrator_scheduler.tasks.control import describe_change
-from orchestrator_scheduler.tasks.finding import find_items
+from orchestrator_scheduler.tasks.finding import look_ahead
 from orchestrator_scheduler.tasks.ledger import Cause
 from orchestrator_scheduler.tasks.lookup import own_project
 from orchestrator_scheduler.workers.fleet import NoWorker
@@ -30,7 +31,7 @@ async def create(scheduler: Scheduler, call: Call, request: CreateTask) -> TaskC
     )
     paths = None
     with suppress(NoWorker):  # Then they are found when the task starts.
-        paths = await find_items(scheduler.fleet, draft.plan)
+        draft.plan, paths = await look_ahead(scheduler.fleet, draft.plan)
 
     def change(batch: Batch) -> TaskChange:
         task = store(scheduler, batch, draft, paths, request.start, cause=call.cause)
@@ -67,4 +68,5 @@ def add(
         )
     task = draft.to_task()
     scheduler.board.add(batch, task, draft.name, origin)
+    lines.join(batch.connection, task)
     return task

@@ -15,7 +15,7 @@ from orchestrator_scheduler.resources.view import ProjectView
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.tasks import planning
 from orchestrator_scheduler.tasks.dry_run_story import Story
-from orchestrator_scheduler.tasks.finding import find_items
+from orchestrator_scheduler.tasks.finding import look_ahead
 from orchestrator_scheduler.tasks.walk import Walk
 from orchestrator_scheduler.workers.fleet import NoWorker
 
@@ -46,7 +46,8 @@ async def rehearse(scheduler: Scheduler, call: Call, request: RehearseTask) -> R
     ]
     story = Story(runner.redaction_patterns, scheduler.catalog.secret_values(task.project))
     try:
-        first = inputs.Create(True, await find_items(scheduler.fleet, draft.plan))
+        task.plan, paths = await look_ahead(scheduler.fleet, draft.plan)
+        first = inputs.Create(True, paths)
         await Walk(task, scheduler.fleet, agents, runner, story, request.stubs).go(first)
     except NoWorker:
         message = "a dry run needs a worker, to look at the workspace"

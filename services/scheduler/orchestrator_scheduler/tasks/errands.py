@@ -7,16 +7,18 @@ from typing import Any
 import structlog
 
 from orchestrator_bus.errors import Code, OrchestratorError
+from orchestrator_bus.operations.branches import CloseTaskWorktree
 from orchestrator_bus.operations.workspaces import RollBack
 from orchestrator_core.runtime.service import in_background
 from orchestrator_core.storage.writer import Batch
+from orchestrator_scheduler.branches import lines
 from orchestrator_scheduler.engine.effects import Errand, FindItems, PutEntry, Spawn
 from orchestrator_scheduler.engine.inputs import Answer, NoAnswer
 from orchestrator_scheduler.engine.state import Task
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.stores import put_entry
 from orchestrator_scheduler.tasks import create, planning
-from orchestrator_scheduler.tasks.finding import find_items
+from orchestrator_scheduler.tasks.finding import find_items, look_ahead
 from orchestrator_scheduler.workers.fleet import NoWorker
 
 log = structlog.get_logger()
@@ -57,18 +59,21 @@ async def _do(scheduler: Scheduler, task: Task, errand: Errand) -> Finish:
     match errand:
         case Spawn():
             draft = await scheduler.look(lambda _: planning.child(scheduler.catalog, task, errand))
-            paths = await find_items(scheduler.fleet, draft.plan)
+            draft.plan, paths = await look_ahead(scheduler.fleet, draft.plan)
             origin = (task.id, errand.action.type)
             return lambda batch: (
                 create.store(scheduler, batch, draft, paths, errand.action.queue, origin).id
             )
         case FindItems():
-            reply = await find_items(scheduler.fleet, task.plan)
+            reply = await find_items(scheduler.fleet, task.plan, task.work_dir)
         case PutEntry(store, key, value):
             await put_entry(scheduler, task.project, store, key, value, task.id)
         case RollBack() if others := scheduler.dispatcher.seats.others(task):
             message = f"task {others[0].id} is working in the same directory"
             raise OrchestratorError(Code.RESOURCE_IN_USE, message)
+        case CloseTaskWorktree():
+            await scheduler.database.read(lambda at: lines.require_unwanted(at, task))
+            await scheduler.fleet.have_done(errand)
         case _:
             reply = await scheduler.fleet.have_done(errand)
     return lambda _: reply

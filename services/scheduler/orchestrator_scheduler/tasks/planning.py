@@ -41,10 +41,13 @@ class Draft:
 
 def draft(view: ProjectView, request: TaskRequest, path: str | None = None) -> Draft:
     project = view.project
-    _check_request(project, request)
+    check_request(project, request)
     if not view.documents:
         view.catalog.require_project(project)
     workspace_name, workspace = _resolve(view, Workspace, request.workspace)
+    if request.base and not workspace.is_isolated:
+        message = f"--base needs a branch, and workspace '{workspace_name}' gives its tasks none"
+        _refuse(message, "Give it `isolation: git_worktree`, or leave out --base.")
     if request.template:
         workflow_name, name = f"_ephemeral:{request.template}", f"run:{request.template}"
         workflow = Workflow(steps=[_direct_step(view, request, request.template)])
@@ -66,6 +69,7 @@ def draft(view: ProjectView, request: TaskRequest, path: str | None = None) -> D
         target_files=request.target_files,
         sandboxes={name: each for name, each in profiles.items() if each.mode == "sandbox"},
         path=path,
+        base=request.base,
     )
     return Draft(request.name or name, project, workspace_name, workflow_name, plan)
 
@@ -83,10 +87,13 @@ def child(catalog: Catalog, parent: Task, spawn: Spawn) -> Draft:
     made = draft(view, request, parent.plan.path)
     limits = inherited_limits(parent.plan.workflow.safety, made.plan.workflow.safety)
     workflow = made.plan.workflow.model_copy(update={"safety": limits})
-    return replace(made, plan=replace(made.plan, workflow=workflow, depth=parent.plan.depth + 1))
+    ours, theirs = parent.plan.workspace, made.plan.workspace
+    base = parent.branch if theirs.is_isolated and theirs.work_dir == ours.work_dir else None
+    plan = replace(made.plan, workflow=workflow, depth=parent.plan.depth + 1, base=base)
+    return replace(made, plan=plan)
 
 
-def _check_request(project: str, request: TaskRequest) -> None:
+def check_request(project: str, request: TaskRequest) -> None:
     if project == SYSTEM_PROJECT:
         _refuse(f"project {SYSTEM_PROJECT} runs no tasks", "Use another project.")
     if request.template and (request.workflow or request.steps):

@@ -99,7 +99,8 @@ async def get_task(scheduler: Scheduler, call: Call, request: GetTask) -> TaskDe
         plan = records.load_plan(connection, task.id)
         truncated, is_adaptive = [], plan.workflow.adaptive.enabled
         pruned = hidden_up_to(connection, task, "events")
-        work_dir, worktrees = plan.workspace.work_dir, _directories(connection, task.id, plan)
+        own, worktrees = records.stored_worktree(task), _directories(connection, task.id, plan)
+        work_dir = own.path if own else plan.workspace.work_dir
 
         def newest(table: Table, key: str, after: int = 0) -> Sequence[Record]:
             query = select(table).filter_by(task_id=task.id).where(table.c[key] > after)
@@ -157,7 +158,7 @@ def adaptive_plans(connection: Connection, task_id: str) -> list[dict[str, Any]]
 
 def _directories(connection: Connection, task_id: str, plan: Plan) -> dict[int, str]:
     """The worktrees of a task's items, by their `order_no`."""
-    if not plan.is_isolated:
+    if not plan.isolates_items:
         return {}
     rows = connection.execute(select(items.c.order_no, items.c.details).filter_by(task_id=task_id))
     worktrees = ((order_no, unpack(details).get("worktree")) for order_no, details in rows)

@@ -154,6 +154,12 @@ def load_head(connection: Connection, row: Record) -> Task:
     )
 
 
+def stored_worktree(row: Record) -> Worktree | None:
+    """A task's own, from its row."""
+    stored = unpack(row.position).get("worktree")
+    return Worktree(**stored) if stored else None
+
+
 def read_items(connection: Connection, task_id: str) -> Iterator[Item]:
     query = select(variables).filter_by(task_id=task_id).where(variables.c.order_no > 0)
     values = iter(connection.execute(query.order_by("order_no")))

@@ -7,6 +7,7 @@ from orchestrator_core.storage.database import Record
 from orchestrator_core.times import format_time
 from orchestrator_scheduler.engine.state import UNFINISHED, run_id
 from orchestrator_scheduler.tasks.log_files import LogFiles
+from orchestrator_scheduler.tasks.records import stored_worktree
 
 
 def summary(row: Record, *, has_workers: bool) -> TaskSummary:
@@ -29,6 +30,7 @@ def summary(row: Record, *, has_workers: bool) -> TaskSummary:
         parent_task_id=row.parent_id,
         spawn_reason=row.spawn_reason,
         spawn_depth=row.spawn_depth,
+        branch=worktree.branch if (worktree := stored_worktree(row)) else None,
         waiting_for=waiting_for,
         reason=row.reason and row.reason.decode(),
         created_at=format_time(row.created_at),

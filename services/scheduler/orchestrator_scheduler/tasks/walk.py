@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any, Protocol
 
 from orchestrator_bus.operations.attention import Decision
+from orchestrator_bus.operations.branches import OpenTaskWorktree
 from orchestrator_bus.operations.documents import ReadElements, ReadFrontMatter
 from orchestrator_bus.operations.workers import Assignment, Findings, Output, Result, TicketNews
 from orchestrator_bus.operations.workspaces import (
@@ -17,6 +18,7 @@ from orchestrator_bus.operations.workspaces import (
     ReadTickets,
     TakeCheckpoint,
     Tickets,
+    Worktree,
 )
 from orchestrator_core.manifests.policy import RunnerPolicy
 from orchestrator_scheduler.engine import advance, inputs
@@ -54,6 +56,7 @@ class Walk:
         self._task, self._fleet, self._runner = task, fleet, runner
         self._listener, self._stubs = listener, stubs
         self._agents = {each.name: each for each in agents}
+        self._real_directory = task.work_dir  # A make-believe worktree cannot be read.
         self._turns = count(1)
         self._tickets: Tickets | None = None
 
@@ -131,23 +134,35 @@ class Walk:
         """What only reads the workspace is really done."""
         match errand:
             case FindItems():
-                return await find_items(self._fleet, self._task.plan)
+                return await find_items(self._fleet, self._task.plan, self._real_directory)
             case ReadTickets():
                 if self._tickets is None:
-                    self._tickets = await self._fleet.find_out(replace(errand, document=None))
+                    self._tickets = await self._fleet.find_out(
+                        replace(errand, work_dir=self._real_directory, document=None)
+                    )
                 return self._tickets
             case ReadFrontMatter():
-                return await self._fleet.find_out(errand)
+                return await self._fleet.find_out(replace(errand, work_dir=self._real_directory))
             case ReadElements():
                 element = {name: f"<{name.lstrip('$')}>" for name in errand.fields}
                 return {"total": 1, "elements": [element]}
             case PrepareWorktree():
-                return {"path": f"<worktree of {errand.item}>", "branch": errand.branch, "base": ""}
+                return _worktree(f"<worktree of {errand.item}>", errand)
+            case OpenTaskWorktree():
+                real = self._task.position.worktree
+                opened = vars(real) if real else _worktree("<worktree>", errand, errand.base)
+                return {"worktree": opened, "is_new": False}
             case TakeCheckpoint():
                 return {"ref": None, "tag": None}
             case DigestFiles():
                 return {}
         return None
+
+
+def _worktree(
+    path: str, asked: PrepareWorktree | OpenTaskWorktree, base: str = ""
+) -> dict[str, Any]:
+    return vars(Worktree(path, asked.branch, base, needs_setup=asked.furnishing.has_setup))
 
 
 def _without_assertions(plan: Plan) -> Plan:

@@ -12,7 +12,7 @@ class Seats:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._seated: defaultdict[str, set[Task]] = defaultdict(set)  # By directory.
+        self._seated: defaultdict[str, set[Task]] = defaultdict(set)  # By place.
         self._waiting: defaultdict[str, OrderedDict[Task, None]] = defaultdict(OrderedDict)
         self._hosts: dict[str, tuple[Task, str]] = {}  # By task id: the run that waits for it.
         self._dying: dict[str, Task] = {}  # By run id. They may still write to the directory.
@@ -32,20 +32,20 @@ class Seats:
             held.clear()
 
     def note(self, task: Task) -> None:
-        directory = task.plan.workspace.work_dir
-        seated, waiting = self._seated[directory], self._waiting[directory]
+        place = _place(task)
+        seated, waiting = self._seated[place], self._waiting[place]
         # One that can roll back would undo whatever another had done in its place.
         if (
             task.status == "running"
             and task.awaited
             and not task.plan.workflow.safety.may_roll_back
         ):
-            if task.runs or _has_written(task):
-                self._away[directory].add(task)
+            if not task.plan.workspace.is_isolated and (task.runs or _has_written(task)):
+                self._away[place].add(task)
             task.position.lacks_seat = True
             waiting.pop(task, None)
             seated.discard(task)
-            self._refill(directory)
+            self._refill(place)
         elif task.status == "running" and not task.position.lacks_seat:
             seated.add(task)
         elif task.status in UNFINISHED and task not in seated:
@@ -57,51 +57,56 @@ class Seats:
             waiting.pop(task, None)
             seated.discard(task)
             self._hosts.pop(task.id, None)
-            self._refill(directory)
+            self._refill(place)
 
     def lend(self, host: Task, run_id: str, guest: Task) -> None:
         """While a step waits for another task, that task may use the step's seat."""
         self._hosts[guest.id] = (host, run_id)
-        if guest in self._waiting.get(guest.plan.workspace.work_dir, ()):
+        if guest in self._waiting.get(_place(guest), ()):
             self._seat_if_free(guest, may_overtake=True)
 
     def keep_for_dying(self, run_id: str, task: Task) -> None:
         self._dying[run_id] = task
 
     def free_from_dying(self, run_id: str) -> None:
-        self._refill(self._dying.pop(run_id).plan.workspace.work_dir)
+        self._refill(_place(self._dying.pop(run_id)))
 
     def follow_catalog(self) -> None:
-        for directory in list(self._waiting):
-            self._refill(directory)
+        for place in list(self._waiting):
+            self._refill(place)
 
     def others(self, task: Task) -> list[Task]:
-        return [each for each in self._seated[task.plan.workspace.work_dir] if each is not task]
+        """Those that work on the same files."""
+        seated = () if task.plan.workspace.is_isolated else self._seated[_place(task)]
+        return [each for each in seated if each is not task]
 
-    def _refill(self, directory: str) -> None:
-        waiting = self._waiting[directory]
+    def is_dying(self, task_id: str) -> bool:
+        return any(each.id == task_id for each in self._dying.values())
+
+    def _refill(self, place: str) -> None:
+        waiting = self._waiting[place]
         for guest in [each for each in waiting if each.id in self._hosts] if self._hosts else ():
             self._seat_if_free(guest, may_overtake=True)
         while waiting and self._seat_if_free(next(iter(waiting)), may_overtake=False):
             pass
-        if not waiting and not self._seated[directory]:
-            del self._waiting[directory], self._seated[directory]
+        if not waiting and not self._seated[place]:
+            del self._waiting[place], self._seated[place]
 
     def _seat_if_free(self, task: Task, *, may_overtake: bool) -> bool:
-        directory = task.plan.workspace.work_dir
+        place = _place(task)
         seated, waiting, hosts = (
-            self._seated[directory],
-            self._waiting[directory],
+            self._seated[place],
+            self._waiting[place],
             self._lenders(task),
         )
         if not (hosts or may_overtake or next(iter(waiting)) is task):
             return False
-        dying = {e for e in self._dying.values() if e.plan.workspace.work_dir == directory}
+        dying = {e for e in self._dying.values() if _place(e) == place}
         if len(seated) - len(seated & hosts) + len(dying - seated) >= self._limit(task):
             return False
         del waiting[task]
         seated.add(task)
-        away = self._away.pop(directory, set()) - {task}
+        away = self._away.pop(place, set()) - {task}
         self.disturbed += away if self._limit(task) == 1 else ()  # More were asked for.
         task.position.lacks_seat = False
         self.just_seated.append(task)
@@ -116,11 +121,18 @@ class Seats:
             found.add(task)
         return found
 
-    def _limit(self, task: Task) -> int:
+    def _limit(self, task: Task) -> float:
         """As it is applied now, so that raising it frees the tasks that wait."""
         frozen = task.plan.workspace
         current = self._catalog.specs(task.project, Workspace).get(task.workspace, frozen)
-        return (current if current.work_dir == frozen.work_dir else frozen).max_concurrent_tasks
+        is_same = (current.work_dir, current.isolation) == (frozen.work_dir, frozen.isolation)
+        return (current if is_same else frozen).task_limit
+
+
+def _place(task: Task) -> str:
+    """Tasks in the worktrees of a directory are counted apart from those in it."""
+    workspace = task.plan.workspace
+    return f"worktrees of {workspace.work_dir}" if workspace.is_isolated else workspace.work_dir
 
 
 def _has_written(task: Task) -> bool:

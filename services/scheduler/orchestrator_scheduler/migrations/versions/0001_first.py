@@ -354,6 +354,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
+        "task_lines",
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("line", ID, nullable=False),
+        sa.PrimaryKeyConstraint("task_id"),
+    )
+    op.create_index("task_lines_by_line", "task_lines", ["line"], unique=False)
+    op.create_table(
         "tasks",
         sa.Column("number", SERIAL, nullable=False),
         sa.Column("id", ID, nullable=False),

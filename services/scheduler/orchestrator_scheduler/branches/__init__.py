@@ -1,0 +1,1 @@
+"""The branches of isolated tasks: who is at work on one, reading it, and going on with it."""
