@@ -34,6 +34,7 @@ _LINES = {
     "auto_rollback": "Rolled back to cycle {rollback_to}; what was undone is kept at {rescue_ref}",
     "auto_rollback_failed": "The rollback was refused: {error}",
     "adaptive_plan_fallback_used": "The adaptive plan was not usable: {error}",
+    "agent_limited": "Agent {agent_id} is at its provider's limit ({reason}) until {until}",
     "agent_health_changed": "Agent {agent_id} is quarantined until {diseased_until}",
 }
 
@@ -127,6 +128,8 @@ def _describe(event: EventInfo) -> str | None:
     if kind == "approval_requested":
         command = f"orchestrator attention get {about['attention_id']}"
         return f"[{name}] {output.plain(about['question']):.200}\n[{name}] to decide: {command}"
+    if kind == "provider_session_lost":
+        return f"[{name}] its provider session is gone, so it begins a new one"
     if kind == "approval_decided":
         return f"[{name}] {about['decision']} by {about['actor']}"
     if kind == "step_finished" and "error" in about:

@@ -21,6 +21,7 @@ Kind = Literal[
     "task_spawn_failed",
     "worker_lost",
     "agent_unavailable",
+    "agent_login_failed",
     "low_confidence",
     "inbox_projection_gap",
 ]

@@ -9,7 +9,7 @@ Severity = Literal["error", "warning", "info"]
 
 
 class Check(TypedDict):
-    source: str  # `references`, `workspace`, `prompts`, `steps` or `safety`.
+    source: str  # `references`, `workspace`, `agents`, `prompts`, `steps` or `safety`.
     rule: str
     severity: Severity
     passed: bool

@@ -1,7 +1,10 @@
 """What the scheduler and a worker say about the run of a model driver."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
+
+from orchestrator_bus.access import Access
+from orchestrator_bus.operation import Operation
 
 Provider = Literal["claude", "codex", "gemini"]
 PermissionMode = Literal["governed", "ask", "deny"]
@@ -17,6 +20,8 @@ Reason = Literal[
     "no_result",
     "error",
 ]
+LIMITS: tuple[Reason, ...] = ("rate_limited", "usage_limit", "overloaded")
+LOGIN_FAILURES: tuple[Reason, ...] = ("auth", "billing")
 
 
 @dataclass
@@ -24,6 +29,22 @@ class Usage:
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = None  # None if the driver reports no cost.
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [each for each in (self.cost_usd, other.cost_usd) if each is not None]
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            round(sum(costs), 8) if costs else None,
+        )
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        cost_usd = self.cost_usd and round(max(self.cost_usd - (other.cost_usd or 0), 0), 8)
+        return Usage(
+            max(self.input_tokens - other.input_tokens, 0),
+            max(self.output_tokens - other.output_tokens, 0),
+            cost_usd,
+        )
 
 
 @dataclass
@@ -49,10 +70,10 @@ class DriverCall:
     raw_args: list[str] = field(default_factory=list)
     asks: bool = False  # Whether permission requests go to Attention.
     hosts_tools: bool = False
+    is_sandboxed: bool = False
     is_confined: bool = False  # Our sandbox restricts its writes, so its own need not.
     session: ProviderSession | None = None  # To continue.
-    was_cut_short: bool = False  # That session already has this step's prompt.
-    needs_session: bool = False  # If it is gone, fail and do not begin a new one.
+    was_cut_short: bool = False  # An earlier run of this step may have changed files.
 
 
 @dataclass
@@ -62,9 +83,37 @@ class DriverEnd:
     session: ProviderSession | None = None
     usage: Usage | None = None  # Of this run alone.
     denied_tools: list[str] = field(default_factory=list)
+    has_stale_login: bool = False  # It was renewed during the run, so another run would have it.
 
 
 @dataclass
 class DriverEvent:
     type: str
     payload: dict[str, Any]
+
+
+class Narrate(Operation[dict[str, str]], name="worker.narrate", access=Access.WORKER):
+    """Store a run's events. The reply has the Attention item of each permission request."""
+
+    run: str
+    first: int  # How many came before these.
+    events: list[DriverEvent]
+    session: ProviderSession | None = None
+
+
+class ProgramProblem(TypedDict):
+    rule: str
+    message: str
+    remedy: str
+
+
+class CheckProgram(
+    Operation[ProgramProblem | None],
+    name="worker.check_program",
+    service="worker",
+    access=Access.SERVICE,
+):
+    """Say whether an agent program is missing or too old."""
+
+    provider: Provider
+    binary: str

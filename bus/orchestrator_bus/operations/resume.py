@@ -7,6 +7,7 @@ from orchestrator_bus.access import Access
 from orchestrator_bus.operation import Operation, Page
 
 Mode = Literal["continue_task", "retry_item", "restart_from_boundary", "resume_provider_session"]
+WITH_CHILD: tuple[Mode, ...] = ("restart_from_boundary", "resume_provider_session")
 
 MOST_BOUNDARIES = 20_000  # In a page.
 

@@ -270,7 +270,7 @@ class FindItems(
 class RemoveSpills(
     Operation[None], name="workspace.remove_spills", service="worker", access=Access.SERVICE
 ):
-    """Delete a task's spill files."""
+    """Delete a task's spill files, and the sessions of its agent programs."""
 
     work_dir: str
     artifacts_dir: str

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
 from orchestrator_bus.data_dir import DataDir
 from orchestrator_bus.discovery import SOCKET_VARIABLE, TOKEN_VARIABLE
@@ -31,6 +32,10 @@ class Home:
             f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m orchestrator_cli "$@"\n'
         )
         command.chmod(0o700)
+
+    def agent_state(self, task: str) -> Path:
+        """Where agent programs keep a task's sessions. It outlasts the worker."""
+        return self.data_dir / "agents" / task
 
     def step_env(self, token: str) -> dict[bytes, bytes]:
         return {**self._env, TOKEN_VARIABLE.encode(): token.encode()}

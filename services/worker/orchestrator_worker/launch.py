@@ -29,11 +29,18 @@ class Launch(NamedTuple):
     stop_signal: int = signal.SIGTERM  # What asks it to end, before it is killed.
 
 
+class Mount(NamedTuple):
+    source: str
+    target: str
+    is_writable: bool
+
+
 class Reach(NamedTuple):
     """What a step's program needs of the host, which a sandbox must leave within its reach."""
 
     readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
+    mounts: tuple[Mount, ...] = ()  # What it is to find in another place.
 
 
 class CannotStart(Exception):

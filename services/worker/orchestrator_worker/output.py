@@ -148,7 +148,7 @@ def _listed(reported: dict[str, Any] | None, key: str) -> list[Any]:
 
 
 def _why_invalid(assignment: Assignment, exit_code: int, stdout: str, stderr: str) -> str | None:
-    if not assignment.agent or exit_code < 0:
+    if not assignment.agent or assignment.agent.driver or exit_code < 0:
         return None
     found = _PROVIDER_ERROR.search(stderr) or (
         _PROVIDER_ERROR.search(stdout) if exit_code else None

@@ -10,6 +10,7 @@ from orchestrator_bus.channel import Channel
 from orchestrator_bus.envelope import Header
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.link import Answer, Link
+from orchestrator_bus.operation import Operation, Reply
 from orchestrator_bus.operations.attention import AskQuestion, AwaitAnswer
 from orchestrator_core.runtime.service import in_background
 from orchestrator_worker.run import Run
@@ -46,18 +47,29 @@ class Relay:
                     "this socket takes only the token of a step that is running",
                     "Outside a step, unset ORCHESTRATOR_SOCKET and ORCHESTRATOR_RUN_TOKEN.",
                 )
-            answer, body = await self._forward(run, header, body)
+            answer, body = await _forward(self._link, run, header, body)
             frames = envelope.seal(answer | {"tag": header.get("tag", 0)}), body
         except OrchestratorError as error:
             frames = envelope.encode_error(header, error)
         self._channel.send((route, *frames))
 
-    async def _forward(self, run: Run, header: Header, body: bytes) -> Answer:
-        vouched = header | {"kind": "request", "run": [run.assignment.run, run.assignment.project]}
-        if header.get("op") not in _WAITS:
-            return await self._link.forward(vouched, body)
-        run.hold_timers(_LONGEST_CALL_SECS)
-        try:
-            return await self._link.forward(vouched, body)
-        finally:
-            run.hold_timers(_BETWEEN_CALLS_SECS)
+
+async def call(link: Link, run: Run, request: Operation[Reply], key: str = "") -> Reply:
+    """Make one attempt at a call in a run's name, as its step could."""
+    header: Header = {"op": request.declaration.name}
+    if key:
+        header["key"] = key
+    answer = await _forward(link, run, header, envelope.pack(request))
+    reply: Reply = envelope.decode_reply(*answer)
+    return reply
+
+
+async def _forward(link: Link, run: Run, header: Header, body: bytes) -> Answer:
+    vouched = header | {"kind": "request", "run": [run.assignment.run, run.assignment.project]}
+    if header.get("op") not in _WAITS:
+        return await link.forward(vouched, body)
+    run.hold_timers(_LONGEST_CALL_SECS)
+    try:
+        return await link.forward(vouched, body)
+    finally:
+        run.hold_timers(_BETWEEN_CALLS_SECS)

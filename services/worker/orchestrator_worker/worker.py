@@ -10,10 +10,11 @@ import structlog
 from orchestrator_bus.link import Link
 from orchestrator_bus.operations.broker import Presence
 from orchestrator_bus.operations.terminals import AskForReport, Typed, TypeInput
-from orchestrator_bus.operations.workers import Exit, Orders, Result
+from orchestrator_bus.operations.workers import Assignment, Exit, Orders, Result
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles, receives
 from orchestrator_core.settings import Settings
+from orchestrator_worker.drivers.run import DriverRun, InteractiveRun
 from orchestrator_worker.home import Home
 from orchestrator_worker.reporter import Reporter
 from orchestrator_worker.run import Run
@@ -55,8 +56,7 @@ class Worker:
             if self._draining:
                 self._hand_back(assignment.run)
             else:
-                kind = TerminalRun if assignment.tty_step else Run
-                run = self._runs[assignment.run] = kind(self, assignment)
+                run = self._runs[assignment.run] = _kind_of(assignment)(self, assignment)
                 run.begin()
         self._changed.set()
 
@@ -124,6 +124,12 @@ class Worker:
 
     def _hand_back(self, run_id: str) -> None:
         self.reporter.ended(Result(run_id, "interrupted", Exit.INTERRUPTED))
+
+
+def _kind_of(assignment: Assignment) -> type[Run]:
+    if assignment.agent and assignment.agent.driver:
+        return InteractiveRun if assignment.tty_step else DriverRun
+    return TerminalRun if assignment.tty_step else Run
 
 
 @receives(Orders)

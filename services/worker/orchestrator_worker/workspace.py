@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.workers import (
@@ -16,6 +17,9 @@ from orchestrator_bus.operations.workers import (
 )
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
+
+if TYPE_CHECKING:
+    from orchestrator_worker.worker import Worker
 
 
 def inside(work_dir: str, relative: str) -> Path:
@@ -51,7 +55,10 @@ async def find_items(_: object, call: Call, request: FindItems) -> list[str]:
 
 
 @handles(RemoveSpills)
-async def remove_spills(_: object, call: Call, request: RemoveSpills) -> None:
+async def remove_spills(worker: "Worker", call: Call, request: RemoveSpills) -> None:
+    await asyncio.to_thread(
+        shutil.rmtree, worker.home.agent_state(request.task), ignore_errors=True
+    )
     directory = inside(request.work_dir, request.artifacts_dir) / request.task
     await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
 

@@ -45,7 +45,8 @@ async def await_answer(scheduler: Scheduler, call: Call, request: AwaitAnswer) -
     def look(batch: Batch) -> Decision | None:
         task, run = _asker(scheduler, call)
         item = records.find(batch.connection, request.attention_item)
-        if (item.task_id, item.kind) != (task.id, "agent_question"):
+        is_its_request = item.id in run.lane.job.data.get("permissions", {}).values()
+        if (item.task_id, item.kind) != (task.id, "agent_question") and not is_its_request:
             raise OrchestratorError(Code.NOT_FOUND, f"this task has not asked {item.id}")
         _note_listening(scheduler, task, run, True)
         # Its task gave up its seat while it waited, and another may be working there.

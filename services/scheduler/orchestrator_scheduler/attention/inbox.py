@@ -16,6 +16,7 @@ from orchestrator_scheduler.attention.agents import AgentWatch
 from orchestrator_scheduler.attention.feed import Feed
 from orchestrator_scheduler.attention.gaps import Gaps
 from orchestrator_scheduler.attention.item import UNRESOLVED, AttentionItem
+from orchestrator_scheduler.attention.logins import LoginWatch
 from orchestrator_scheduler.attention.tables import items
 from orchestrator_scheduler.engine.concerns import DECISIONS, Concern, Relief, all_but
 from orchestrator_scheduler.resources.catalog import Catalog
@@ -33,6 +34,7 @@ class Inbox:
     ) -> None:
         self.feed = Feed(database, notices)
         self.agents = AgentWatch(self.feed, catalog, roster)
+        self.logins = LoginWatch(self.feed, catalog)
         self._gaps = Gaps(database, self.feed, catalog)
         self._writer = writer
         self._catalog = catalog
@@ -44,7 +46,7 @@ class Inbox:
         self._timer: asyncio.Handle | None = None
 
     def load(self, connection: Connection) -> None:
-        for part in (self.feed, self.agents, self._gaps):
+        for part in (self.feed, self.agents, self.logins, self._gaps):
             part.load(connection)
         unresolved = select(items.c.task_id, items.c.project).where(items.c.state.in_(UNRESOLVED))
         self._troubled = dict(connection.execute(unresolved).all())
@@ -101,6 +103,7 @@ class Inbox:
         self.flush(batch)
         now = time.time()
         self.agents.save(batch.connection, now)
+        self.logins.save(batch.connection, now)
         self._gaps.save(batch, now)
         self.feed.write(batch)
         if now >= self._wake_at:

@@ -53,6 +53,9 @@ KINDS: dict[Kind, About] = {
         "An agent is quarantined, and steps wait for it",
         "Repair it, then run `orchestrator agent uncordon` with its name.",
     ),
+    "agent_login_failed": About(
+        "An agent cannot log in", "Repair its login, then resume its tasks.", ("resume_tasks",)
+    ),
     "low_confidence": About(
         "An agent is unsure of its work", "Review what it did.", severity="attention"
     ),
@@ -66,6 +69,7 @@ KINDS: dict[Kind, About] = {
 _LABELS = {
     "retry_failed_item": "Retry the item",
     "resume_task": "Resume the task",
+    "resume_tasks": "Resume its tasks",
     "approve_decision": "Approve",
     "reject_decision": "Reject",
     "acknowledge": "Acknowledge",

@@ -24,7 +24,7 @@ from orchestrator_scheduler import tables
 from orchestrator_scheduler.attention import records
 from orchestrator_scheduler.attention.item import AttentionItem, Change
 from orchestrator_scheduler.attention.queries import require_inbox
-from orchestrator_scheduler.engine import inputs
+from orchestrator_scheduler.engine import inputs, questions
 from orchestrator_scheduler.engine.concerns import DECISIONS
 from orchestrator_scheduler.engine.effects import Event
 from orchestrator_scheduler.engine.state import Task
@@ -90,6 +90,8 @@ async def execute(scheduler: Scheduler, call: Call, request: ExecuteAction) -> A
         if action in ("retry_failed_item", "resume_task"):
             task = _open_task(scheduler, batch, call, item)
             scheduler.board.advance(task, _rerun(task, item, action), call.cause)
+        elif action == "resume_tasks":
+            scheduler.inbox.logins.repaired.add((item.project, str(item.agent)))
         else:
             answer, approved = request.input.get("answer", ""), action == "approve_decision"
             _decide(scheduler, batch, call, item, approved=approved, answer=answer)
@@ -167,8 +169,9 @@ def _decide(
     if item.kind in DECISIONS:
         decision = Decision(approved=approved, answer=answer, actor=call.caller.actor)
         task = _open_task(scheduler, batch, call, item)
+        is_for_a_run = questions.asker(task, item.id) is not None
         scheduler.board.advance(task, inputs.Decide(item.id, decision), call.cause)
-        item.decision = decision if item.kind == "agent_question" else None
+        item.decision = decision if is_for_a_run else None
 
 
 def _open_task(scheduler: Scheduler, batch: Batch, call: Call, item: AttentionItem) -> Task:

@@ -13,6 +13,7 @@ from orchestrator_bus.operations.checks import (
     Severity,
     Summary,
 )
+from orchestrator_bus.operations.drivers import CheckProgram
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.kinds import KINDS
 from orchestrator_core.manifests.model import Model
@@ -28,6 +29,7 @@ from orchestrator_scheduler.resources.references import check_spec
 from orchestrator_scheduler.resources.view import ProjectView
 from orchestrator_scheduler.resources.workflow_references import check_conditions
 from orchestrator_scheduler.scheduler import Scheduler
+from orchestrator_scheduler.workers.fleet import NoWorker
 
 _MOST_PER_RULE = 50  # For one resource.
 
@@ -36,16 +38,22 @@ _MOST_PER_RULE = 50  # For one resource.
 async def run_checks(scheduler: Scheduler, call: Call, request: RunChecks) -> Checks:
     project = call.subject.project
 
-    def look(_: Batch) -> tuple[list[Check], dict[str, Workspace]]:
+    def look(_: Batch) -> tuple[list[Check], dict[str, Workspace], dict[str, Agent]]:
         scheduler.catalog.require_project(project)
         if request.workflow:
             scheduler.catalog.get(project, KINDS["Workflow"], request.workflow)
         view = ProjectView(scheduler.catalog, project)
-        return list(_stored(view, request.workflow)), view.specs(Workspace)
+        return (
+            list(_stored(view, request.workflow)),
+            view.specs(Workspace),
+            _agents(view, request.workflow),
+        )
 
-    checks, workspaces = await scheduler.look(look)
+    checks, workspaces, agents = await scheduler.look(look)
     for name, workspace in sorted(workspaces.items()):
         checks += await _files(scheduler, f"workspace '{name}'", workspace)
+    for name, agent in agents.items():
+        checks += await _program(scheduler, f"agent '{name}'", agent)
     failed = [each["severity"] for each in checks if not each["passed"]]
     summary = Summary(
         total=len(checks),
@@ -69,15 +77,43 @@ def _stored(view: ProjectView, only: str | None) -> Iterator[Check]:
                     None, f"cannot run in workspace '{place}': {lack}", "Change that."
                 )
                 yield from _results("safety", rule, "warning", scope, [problem])
-    needed = {step.capability for each in workflows.values() for _, step in each.enabled_steps()}
-    needed.update(extra.step_type for each in workflows.values() for extra in each.dynamic_steps)
-    is_any = not only or workflows[only].adaptive.enabled
-    for name, agent in sorted(view.specs(Agent).items()):
-        if is_any or needed.intersection(agent.capabilities):
-            scope = f"agent '{name}'"
-            yield from _references(scope, agent, view)
-            for rule, (source, look) in AGENT_RULES.items():
-                yield from _results(source, rule, "warning", scope, look(agent))
+    for name, agent in _agents(view, only).items():
+        scope = f"agent '{name}'"
+        yield from _references(scope, agent, view)
+        for rule, (source, look) in AGENT_RULES.items():
+            yield from _results(source, rule, "warning", scope, look(agent))
+
+
+def _agents(view: ProjectView, only: str | None) -> dict[str, Agent]:
+    """All of them, or those that one workflow can use."""
+    agents = dict(sorted(view.specs(Agent).items()))
+    workflow = view.specs(Workflow).get(only or "")
+    if not workflow or workflow.adaptive.enabled:
+        return agents
+    needed = {step.capability for _, step in workflow.enabled_steps()}
+    needed.update(extra.step_type for extra in workflow.dynamic_steps)
+    return {name: each for name, each in agents.items() if needed.intersection(each.capabilities)}
+
+
+async def _program(scheduler: Scheduler, scope: str, agent: Agent) -> list[Check]:
+    provider = agent.driver.provider
+    if provider == "shell" or provider == "api" or not agent.enabled:
+        return []
+    request = CheckProgram(provider=provider, binary=agent.driver.binary or provider)
+    try:
+        found = await scheduler.fleet.find_out(request)
+    except NoWorker:
+        return []  # That is said of the workspaces.
+    rules: dict[str, Severity] = {
+        "agent_program_missing": "error",
+        "agent_program_too_old": "warning",
+    }
+    problems = {found["rule"]: [Problem(None, found["message"], found["remedy"])]} if found else {}
+    return [
+        check
+        for rule, severity in rules.items()
+        for check in _results("agents", rule, severity, scope, problems.get(rule, []))
+    ]
 
 
 def _references(scope: str, spec: Model, view: ProjectView) -> Iterator[Check]:

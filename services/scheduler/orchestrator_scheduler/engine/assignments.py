@@ -5,7 +5,7 @@ from orchestrator_core.manifests.policy import RunnerPolicy
 from orchestrator_core.manifests.safety import Safety
 from orchestrator_core.manifests.step import Step
 from orchestrator_core.templates import names_in
-from orchestrator_scheduler.engine import tickets
+from orchestrator_scheduler.engine import drivers, tickets
 from orchestrator_scheduler.engine.selection import Candidate
 from orchestrator_scheduler.engine.state import Run, Task
 from orchestrator_scheduler.engine.variables import Variables
@@ -25,6 +25,11 @@ def assign(task: Task, run: Run, chosen: Candidate | None, runner: RunnerPolicy)
         variables[_BRIEF] = job.data["prompt"]
     agent_timeout = chosen.agent.driver.options.timeoutSecs if chosen else None
     watches = step.role == "implement" and "self_test" in plan.roles
+    usual_timeout = safety.step_timeout_secs
+    if call and call.driver:
+        watches = step.role in ("implement", "fix")  # In case it is denied its tools.
+        if "step_timeout_secs" not in safety.model_fields_set:
+            usual_timeout = drivers.DEFAULT_TIMEOUT_SECS
     assignment = Assignment(
         run=run.id,
         task=task.id,
@@ -49,7 +54,7 @@ def assign(task: Task, run: Run, chosen: Candidate | None, runner: RunnerPolicy)
             runner.redaction_patterns,
             plan.path,
         ),
-        timeout_secs=step.timeout_secs or agent_timeout or safety.step_timeout_secs,
+        timeout_secs=step.timeout_secs or agent_timeout or usual_timeout,
         stall_timeout_secs=step.stall_timeout_secs or safety.stall_timeout_secs,
         worktree=known.worktree,
         tickets=tickets.duty(task, run.lane, step) if is_step and plan.uses_tickets else None,
@@ -68,7 +73,7 @@ def _put_on_terminal(assignment: Assignment, step: Step, own: int | None, safety
     if not own and "step_timeout_secs" not in safety.model_fields_set:
         assignment.timeout_secs = 0
     agent = assignment.agent
-    if agent and agent.delivery == "stdin":  # That is where a person types.
+    if agent and agent.delivery == "stdin" and not agent.driver:  # That is where a person types.
         agent.delivery = "arg"
         if agent.prompt and "prompt" not in names_in(assignment.command):
             assignment.command = f"{assignment.command.rstrip()} {{prompt}}"
@@ -102,11 +107,12 @@ def _call(task: Task, run: Run, chosen: Candidate) -> AgentCall:
     is_strict = any(step.id == name or step.id.endswith(f"_{name}") for name in _STRICT_IDS)
     return AgentCall(
         prompt=f"{{{_BRIEF}}}" if run.lane.job.kind == "planner" else task.plan.prompt_of(step),
-        delivery=agent.promptDelivery,
+        delivery="stdin" if agent.driver.is_model else agent.promptDelivery,
         env=chosen.environment.values,
         secrets=chosen.environment.secrets,
         directory=agent.driver.options.cwd,
         needs_json=step.guards or (is_strict and step.id != "ticket_fix"),
+        driver=drivers.call_for(task, run, agent) if agent.driver.is_model else None,
     )
 
 

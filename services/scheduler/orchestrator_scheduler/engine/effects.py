@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from orchestrator_bus.operation import Operation
+from orchestrator_bus.operations.drivers import DriverEnd
 from orchestrator_bus.operations.workers import Assignment, Result
 from orchestrator_core.manifests.actions import PostAction
 from orchestrator_scheduler.engine.concerns import Concern, Relief
@@ -54,6 +55,8 @@ class Effects:
     start: list[Assignment] = field(default_factory=list)
     kill: list[Run] = field(default_factory=list)
     results: list[tuple[Run, Result]] = field(default_factory=list)  # For their agents' records.
+    limited: list[tuple[Run, DriverEnd]] = field(default_factory=list)  # Their agents must rest,
+    locked_out: list[tuple[Run, DriverEnd]] = field(default_factory=list)  # or need a login.
     concerns: list[Concern | Relief] = field(default_factory=list)
     quarantined: tuple[str, ...] = ()  # The agents for lack of which a step waits.
     errands: list[tuple[int, Errand]] = field(default_factory=list)  # Give each an Answer.

@@ -3,11 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from orchestrator_bus.operations.drivers import DriverEnd
 from orchestrator_bus.operations.workers import Exit, Result
 from orchestrator_core.manifests.agent import Agent, HealthPolicy
 from orchestrator_core.manifests.workspace import Workspace
 
 _INFRASTRUCTURE = (Exit.SIGNALLED, Exit.NOT_STARTED, Exit.TIMED_OUT, Exit.STALLED)
+_FIRST_REST_SECS = 30
+_LONGEST_REST_SECS = 3600
+_LATEST_RESET_SECS = 32 * 86_400
 
 
 @dataclass
@@ -26,6 +30,20 @@ class Health:
     total_ms: int = 0
     consecutive_errors: int = 0
     diseased_until: float | None = None
+    limited_until: float = 0
+    limits: int = 0  # In a row.
+
+    def is_limited(self, now: float) -> bool:
+        return now < self.limited_until
+
+    def note_limit(self, report: DriverEnd, now: float) -> None:
+        """Rest until the provider's reset, or else for twice as long as the last time."""
+        if report.retry_at and report.retry_at > now:
+            self.limited_until = min(report.retry_at, now + _LATEST_RESET_SECS)
+        elif not self.is_limited(now):  # Runs that were under way together count once.
+            first = _FIRST_REST_SECS * (10 if report.reason == "usage_limit" else 1)
+            self.limited_until = now + min(first * 2 ** min(self.limits, 10), _LONGEST_REST_SECS)
+            self.limits += 1
 
     def is_quarantined(self, now: float) -> bool:
         return self.diseased_until is not None and now < self.diseased_until
@@ -42,7 +60,7 @@ class Health:
         before = (self.is_quarantined(now), self.consecutive_errors)
         for tally in (self.overall, self.by_capability.setdefault(capability, Tally())):
             tally.add(result.exit_code == 0)
-        self.total_ms += result.duration_ms
+        self.total_ms, self.limits = self.total_ms + result.duration_ms, 0
         is_error = result.exit_code in _INFRASTRUCTURE or bool(result.findings.invalid)
         self.consecutive_errors = self.consecutive_errors + 1 if is_error else 0
         if self.consecutive_errors >= policy.disease_threshold and policy.disease_duration_hours:

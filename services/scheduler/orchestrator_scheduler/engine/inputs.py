@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator_bus.operations.attention import Decision
+from orchestrator_bus.operations.drivers import DriverEvent, ProviderSession
 from orchestrator_bus.operations.workers import Progress, Result
 from orchestrator_core.manifests.policy import RunnerPolicy
 from orchestrator_scheduler.engine.selection import Candidate
@@ -40,6 +41,7 @@ class Inherit:
     parent: Task
     step: str
     item: Item | None  # One of the parent's.
+    needs_session: bool = False  # The step continues its provider session, or fails.
 
 
 @dataclass
@@ -107,6 +109,14 @@ class RunProgressed:
 
 
 @dataclass
+class Narrated:
+    run: str
+    first: int  # How many of the run's events came before these. Some may come twice.
+    events: list[DriverEvent]
+    session: ProviderSession | None
+
+
+@dataclass
 class RunEnded:
     result: Result
 
@@ -163,6 +173,7 @@ Input = (
     | NoAnswer
     | Offer
     | RunProgressed
+    | Narrated
     | RunEnded
     | RunLost
     | RunSilent

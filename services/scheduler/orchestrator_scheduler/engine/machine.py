@@ -6,6 +6,7 @@ from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.workers import Exit, Result
 from orchestrator_scheduler.engine import (
     approvals,
+    drivers,
     inputs,
     items,
     lanes,
@@ -44,6 +45,8 @@ def _take(turn: Turn, given: inputs.Input) -> None:
             _end(turn, task.runs[result.run], result)
         case inputs.RunProgressed(progress):
             runs.note_progress(turn, task.runs[progress.run], progress)
+        case inputs.Narrated():
+            drivers.hear(turn, task.runs[given.run], given)
         case inputs.Answer() | inputs.NoAnswer():
             _hear(turn, given)
         case inputs.Tick():
@@ -91,6 +94,8 @@ def _take(turn: Turn, given: inputs.Input) -> None:
 
 
 def _end(turn: Turn, run: Run, result: Result) -> None:
+    if run.agent:
+        result = drivers.end(turn, run, result)
     runs.close(turn, run, result)
     if result.exit_code != Exit.INTERRUPTED:
         JOBS[run.lane.job.kind].ended(turn, run.lane, result)

@@ -57,4 +57,5 @@ def _afresh(task: Task, sheet: Sheet) -> Sheet:
         spawned=sheet.spawned,
         metrics=sheet.metrics,
         flagged=sheet.flagged,
+        sessions=sheet.sessions,
     )

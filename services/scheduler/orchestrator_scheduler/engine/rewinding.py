@@ -7,7 +7,7 @@ still counts, their failures included. Whether a resume may start there is for t
 from dataclasses import replace
 
 from orchestrator_core.manifests.step import Step
-from orchestrator_scheduler.engine import items, lifecycle, resuming
+from orchestrator_scheduler.engine import items, lifecycle, resuming, sessions
 from orchestrator_scheduler.engine.cuts import Cut, cut_at, is_of_items
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.inputs import Inherit, RetryFrom
@@ -42,7 +42,17 @@ def inherit(turn: Turn, given: Inherit) -> None:
         new = items.add(turn, old.path, old.label)
         new.sheet, new.tickets = _item_sheet(parent, old, cut), [*old.tickets]
         _put_values(turn, new, values_at(cut, old.values))
+        if given.needs_session:
+            was, now = (old, new) if is_of_items(parent.plan, cut.step) else (None, None)
+            kept = sessions.of(parent, was)[given.step]
+            sessions.of(turn.task, now)[given.step] = replace(kept, claim="needed")
     lifecycle.queue(turn)
+
+
+def has_sessions(task: Task, cut: Cut, items: list[Item]) -> bool:
+    """Whether the step at the cut has a provider session for each of these items."""
+    owners = items if is_of_items(task.plan, cut.step) else [None]
+    return bool(items) and all(cut.step.id in sessions.of(task, each) for each in owners)
 
 
 def targets(candidates: list[Item], cut: Cut) -> list[Item]:
@@ -103,6 +113,7 @@ def _item_sheet(task: Task, item: Item, cut: Cut) -> Sheet:
 def _carrying(task: Task, item: Item | None, cut: Cut) -> Sheet:
     old, spent = task.sheet(item), spent_at(task, item, cut)
     own = (name for name, step in cut.before.items() if is_of_items(task.plan, step) == bool(item))
+    earlier = {name: each for name, each in old.sessions.items() if name in cut.before}
     return Sheet(
         starts_over=True,
         spent=spent,
@@ -111,6 +122,7 @@ def _carrying(task: Task, item: Item | None, cut: Cut) -> Sheet:
         metrics=dict(old.metrics),
         approved=[each for each in old.approved if each in cut.before],
         flagged=[*old.flagged],
+        sessions=sessions.handed_on(earlier, None),
     )
 
 

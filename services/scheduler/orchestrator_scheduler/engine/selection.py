@@ -93,6 +93,9 @@ def _shortage(
         until = record.health.diseased_until
         remedy = f"until {format_time(until)}, or `orchestrator agent uncordon {each.name}`"
         return Shortage(f"{each.name} is quarantined {remedy}", until, (each.name,))
+    if record.health.is_limited(now):
+        until = record.health.limited_until
+        return Shortage(f"{each.name} is at its provider's limit until {format_time(until)}", until)
     if limit and each.in_flight >= limit:
         return Shortage(f"{each.name} is at its max_concurrent of {limit}")
     return None

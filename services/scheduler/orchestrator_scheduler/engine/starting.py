@@ -8,7 +8,7 @@ from orchestrator_bus.operations.workers import Exit, Result
 from orchestrator_core.expressions import ExpressionError
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.step import Step
-from orchestrator_scheduler.engine import adaptive, runs
+from orchestrator_scheduler.engine import adaptive, drivers, runs, sessions
 from orchestrator_scheduler.engine.assignments import assign, text_size
 from orchestrator_scheduler.engine.conditions import Facts
 from orchestrator_scheduler.engine.effects import Turn
@@ -27,7 +27,10 @@ def start(turn: Turn, offer: Offer) -> Result | None:
     lane = traffic.ready.popleft()
     step, chosen = task.step_of(lane.job), None
     if needs_agent(step):
-        need = need_of(step)
+        queued_for = need_of(step, lane)
+        sessions.pin_agent(turn, lane, step, offer.agents)
+        if (need := need_of(step, lane)) != queued_for:
+            _try_next(traffic, queued_for)
         found = choose(offer.agents, need, step.cost_preference, task.plan.workspace, turn.now)
         if isinstance(found, Shortage):
             traffic.unstaffed.setdefault(need, deque()).appendleft(lane)
@@ -39,6 +42,10 @@ def start(turn: Turn, offer: Offer) -> Result | None:
     command = _agent_command(turn, lane, step, chosen.agent) if chosen else step.command
     run = runs.begin(turn, lane, command or "")
     run.agent = lane.job.agent = chosen.name if chosen else None
+    if chosen:
+        sessions.note_chosen(task, run)
+        if chosen.agent.driver.is_model:
+            drivers.begin(run, chosen.agent)
     if lane.job.kind == "planner":
         adaptive.brief_planner(turn, lane, offer.agents)
     if lane is traffic.newest:
@@ -84,7 +91,7 @@ def _refusal(
     if needs_agent(step) and not chosen:
         if step.mode == "init_once":  # With no command and no agent, it has nothing to do.
             return 0, None
-        capability, agent = need_of(step)
+        capability, agent = need_of(step, run.lane)
         which = f"agent named {agent}" if agent else "agent"
         lack = f"no enabled {which} has the capability '{capability}'"
         return int(Exit.NO_AGENT), f"[no_agent_available] {lack}"

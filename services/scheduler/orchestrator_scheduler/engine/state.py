@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from orchestrator_bus.operations.attention import Kind
+from orchestrator_bus.operations.drivers import ProviderSession
 from orchestrator_bus.operations.tasks import TaskStatus
 from orchestrator_bus.operations.workspaces import Worktree
 from orchestrator_core.manifests.step import Step
@@ -17,7 +18,8 @@ FAILING = ("unresolved", "qa_failed", "blocked")
 RETIRED = ("eliminated", "replaced")
 ENDED = ("completed", "failed", "cancelled")
 
-PausedBy = Literal["user", "recovery", "degenerate_cycle"]
+PausedBy = Literal["user", "recovery", "degenerate_cycle", "login"]
+Claim = Literal["wanted", "needed"]  # A step fails without a session that is needed.
 
 
 @dataclass
@@ -91,6 +93,14 @@ class RoleResult:
 
 
 @dataclass
+class KeptSession:
+    agent: str
+    session: ProviderSession
+    at: int
+    claim: Claim | None = None
+
+
+@dataclass
 class Sheet:
     """What came of the steps of one item, or of the task."""
 
@@ -117,6 +127,7 @@ class Sheet:
     history: list[dict[str, Any]] = field(default_factory=list)  # For an adaptive planner.
     approved: list[str] = field(default_factory=list)  # Approvals that let later steps run.
     flagged: list[str] = field(default_factory=list)  # Steps that may have an Attention item.
+    sessions: dict[str, KeptSession] = field(default_factory=dict)
 
     def begin_cycle(self) -> None:
         self.halted_by = self.held_back = self.status = None

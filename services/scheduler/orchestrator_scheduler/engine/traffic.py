@@ -69,13 +69,14 @@ def leave_step(traffic: Traffic, lane: Lane, step: Step) -> None:
         _enter_step(traffic, parked.popleft(), step)
 
 
-def need_of(step: Step) -> Need:
-    return step.capability, step.agent_id if isinstance(step, ExtraStep) else None
+def need_of(step: Step, lane: Lane) -> Need:
+    named = step.agent_id if isinstance(step, ExtraStep) else None
+    return step.capability, named or lane.job.data.get("only_agent")
 
 
 def _enter_step(traffic: Traffic, lane: Lane, step: Step) -> None:
     traffic.in_step[step.id] += 1
-    if traffic.unstaffed and needs_agent(step) and need_of(step) in traffic.unstaffed:
-        traffic.unstaffed[need_of(step)].append(lane)
+    if traffic.unstaffed and needs_agent(step) and need_of(step, lane) in traffic.unstaffed:
+        traffic.unstaffed[need_of(step, lane)].append(lane)
     else:
         traffic.ready.append(lane)

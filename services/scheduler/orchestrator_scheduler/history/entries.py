@@ -36,9 +36,9 @@ _MOST_GOAL_CHARACTERS = 2**20  # A page has to fit in a message.
 # An entry has fields for these, or they would only get in a reader's way.
 _UNSAID = {
     *("step", "step_id", "step_scope", "parent_step", "cycle", "item", "item_ids", "run_id"),
-    *("actor", "request_id", "session_id", "source_event_id", "pid", "plan"),
+    *("actor", "request_id", "session_id", "source_event_id", "pid", "plan", "call_id"),
 }
-_SAID_FIRST = ("error", "question", "message")
+_SAID_FIRST = ("error", "question", "message", "text", "name", "payload")
 
 
 @dataclass

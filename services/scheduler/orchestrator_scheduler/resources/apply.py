@@ -13,6 +13,7 @@ from orchestrator_bus.operations.resources import (
     ResourceChange,
     ValidateManifest,
 )
+from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.custom import CustomResourceDefinition
 from orchestrator_core.manifests.documents import Document, definitions_after
 from orchestrator_core.manifests.kinds import API_VERSION, Project
@@ -177,3 +178,5 @@ async def _admit(scheduler: Scheduler, call: Call, documents: list[Document]) ->
         has_commands = isinstance(each.spec, CustomResourceDefinition) and any(each.spec.commands())
         if has_commands or each.kind.model is StoreBackendProvider:
             call.require(Access.ADMIN, f"applying the commands of {each.kind.name} {each.name}")
+        if isinstance(each.spec, Agent) and each.spec.driver.rawArgs:
+            call.require(Access.ADMIN, f"applying the rawArgs of agent {each.name}")

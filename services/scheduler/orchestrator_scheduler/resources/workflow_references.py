@@ -8,17 +8,11 @@ from orchestrator_core.manifests.step import Step, walk
 from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.templates import ENGINE_OWNED, OVERRIDABLE, SET_BY_BUILTINS
 from orchestrator_scheduler.engine.conditions import FACTS
+from orchestrator_scheduler.resources.requirements import check_requirements
 from orchestrator_scheduler.resources.view import ProjectView
 
 # With an error in one of these, we cannot know whether a step needs an agent, or which.
 _MODE_FIELDS = ("id", "type", "required_capability", "command", "builtin", "chain_steps")
-# What the shell driver cannot do, each with its code.
-_BEYOND_A_SHELL = {
-    "multiTurn": "driver_multi_turn_required",
-    "sessionResume": "driver_session_resume_required",
-    "permissionEvents": "driver_permission_events_required",
-    "toolHosting": "driver_tool_hosting_required",
-}
 
 
 def check_workflow(workflow: Workflow, view: ProjectView, report: Report) -> None:
@@ -44,6 +38,8 @@ def check_workflow(workflow: Workflow, view: ProjectView, report: Report) -> Non
                 )
         if step.mode == "agent" and not any(report.is_faulty((*at, f)) for f in _MODE_FIELDS):
             _check_agent_step(step, at, view, report)
+            profile = view.specs(ExecutionProfile).get(step.execution_profile or "")
+            check_requirements(step, at, view.specs(Agent), profile, report)
     for index, extra in enumerate(workflow.dynamic_steps):
         at = ("spec", "dynamic_steps", index)
         if extra.agent_id:
@@ -87,14 +83,6 @@ def _check_agent_step(step: Step, at: Path, view: ProjectView, report: Report) -
             f"names no StepTemplate of project {view.project}",
             f"Apply a template named '{step.template}' before you create a task.",
         )
-    agents = view.specs(Agent).items()
-    for need, code in _BEYOND_A_SHELL.items():
-        if getattr(step.behavior.driverRequirements, need) not in (False, "none"):
-            able = (name for name, e in agents if e.enabled and step.capability in e.capabilities)
-            if name := next(able, None):
-                where = (*at, "behavior", "driverRequirements", need)
-                message = f"is more than the shell driver of agent '{name}' can do"
-                report.error(code, where, message, "Remove the requirement.")
 
 
 def _require_capability(capability: str, at: Path, view: ProjectView, report: Report) -> None:

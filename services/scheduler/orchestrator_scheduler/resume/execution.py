@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 
 from orchestrator_bus.envelope import unpack
 from orchestrator_bus.errors import Code, OrchestratorError
-from orchestrator_bus.operations.resume import ExecuteResume, Execution, ResumePlan
+from orchestrator_bus.operations.resume import WITH_CHILD, ExecuteResume, Execution, ResumePlan
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.database import Record
@@ -77,7 +77,7 @@ async def _check(
     now = await consequence_of(scheduler, seen.situation, place, plan["mode"], plan["id"])
     if any(now.get(key) != plan["consequence"].get(key) for key in _PROMISED):
         raise _stale(plan, "it would no longer run the steps that its preview showed")
-    if plan["mode"] == "restart_from_boundary" and not place.item:  # The child takes them all.
+    if plan["mode"] in WITH_CHILD and not place.item:  # The child takes them all.
         task = seen.situation.task
         task.items = await scheduler.database.read(lambda at: [*records.read_items(at, task.id)])
     return seen, place

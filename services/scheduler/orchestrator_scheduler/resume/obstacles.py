@@ -29,6 +29,11 @@ def items_at(situation: Situation, place: Place) -> list[Item]:
     return rewinding.targets(situation.typical_items, situation.cut(place.step_id))
 
 
+def has_session(situation: Situation, place: Place) -> bool:
+    task, items = situation.task, items_at(situation, place)
+    return rewinding.has_sessions(task, situation.cut(place.step_id), items)
+
+
 def others_open(situation: Situation, place: Place) -> int:
     """How many items besides the place's own have failed or are unfinished."""
     return situation.task.failed_items - 1 + situation.unfinished_items if place.item else 0
@@ -36,7 +41,7 @@ def others_open(situation: Situation, place: Place) -> int:
 
 def _obstacles(situation: Situation, place: Place, mode: Mode) -> Iterator[Obstacle]:
     task = situation.task
-    if mode == "resume_provider_session":
+    if mode == "resume_provider_session" and not has_session(situation, place):
         yield "this boundary has no provider session", "Use --mode restart_from_boundary."
     if busy := situation.busy:
         whose = "" if busy == task.id else ", which a resume ties to this one,"

@@ -68,7 +68,7 @@ def input_for(task: Task, place: Place, mode: Mode) -> inputs.Input:
     if mode == "retry_item":
         assert place.item
         return inputs.RetryFrom(place.item.order_no, place.step_id)
-    return inputs.Inherit(task, place.step_id, place.item)
+    return inputs.Inherit(task, place.step_id, place.item, mode == "resume_provider_session")
 
 
 def child_plan(parent: Task, place: Place, plan_id: str) -> Plan:

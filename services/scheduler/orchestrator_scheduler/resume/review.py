@@ -6,13 +6,13 @@ from typing import NamedTuple, get_args
 from sqlalchemy import Connection
 
 from orchestrator_bus.errors import Code, OrchestratorError
-from orchestrator_bus.operations.resume import Boundary, Consequence, Mode
+from orchestrator_bus.operations.resume import WITH_CHILD, Boundary, Consequence, Mode
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_scheduler.engine.state import run_id
 from orchestrator_scheduler.resume import boundaries
 from orchestrator_scheduler.resume.boundaries import Place
 from orchestrator_scheduler.resume.notes import notes
-from orchestrator_scheduler.resume.obstacles import obstacle
+from orchestrator_scheduler.resume.obstacles import has_session, obstacle
 from orchestrator_scheduler.resume.past import Family, read_family, read_past
 from orchestrator_scheduler.resume.preview import preview
 from orchestrator_scheduler.resume.sampling import Wanted, take_sample
@@ -61,7 +61,7 @@ class Review(NamedTuple):
             task_item_id=item.id if item else None,
             item_path=item.path if item else None,
             command_run_id=run_id(ran.task_id, ran.number) if ran else None,
-            provider_session_available=False,
+            provider_session_available=has_session(situation, place),
             checkpoint_id=situation.past.checkpoint,
             side_effect_class=effects.kind,
             replay_safe=effects.is_replay_safe,
@@ -122,6 +122,7 @@ async def consequence_of(
         effects = situation.side_effects(deciding)
         if mode != "continue_task" and not effects.is_replay_safe:
             reasons.setdefault(deciding.id, boundaries.explain(deciding.id, effects))
+        reuses = mode == "resume_provider_session"
         return Consequence(
             mode=mode,
             task_id=task.id,
@@ -132,10 +133,10 @@ async def consequence_of(
             steps_that_may_run=seen.possible,
             elevation_reasons=[*reasons.values()],
             notes=[*notes(situation, place, mode, seen.likely)],
-            creates_correlated_child=mode == "restart_from_boundary",
+            creates_correlated_child=mode in WITH_CHILD,
             workspace_rollback=False,
-            provider_session_reuse=False,
-            fallback_mode=None,
+            provider_session_reuse=reuses,
+            fallback_mode="restart_from_boundary" if reuses else None,
         )
 
     return await asyncio.to_thread(tell)

@@ -41,7 +41,7 @@ def _kind_of(situation: Situation, item: Item) -> tuple[object, ...]:
         (item.status, item.failing, item.sits_out, bool(item.label), bool(item.worktree)),
         (lane.entered, lane.next_step, *((job.kind, job.subject) for job in lane.todo)),
         (sheet.halted_by, sheet.held_back, sheet.starts_over, *sheet.spent),
-        (tuple(sheet.carried), tuple(sheet.approved)),
+        (tuple(sheet.carried), tuple(sheet.approved), frozenset(sheet.sessions)),
         tuple(mark.order for mark in Standing(situation.task, item).marks),
         tuple((step_id, ran.exit_code == 0) for step_id, ran in runs),
         frozenset(past.begun.get(item.path, ())),

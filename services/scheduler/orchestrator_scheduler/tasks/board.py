@@ -119,6 +119,7 @@ class Board:
             self._dispatcher.note(task, effects)
             if effects.concerns:
                 self._inbox.hear(task.project, task.id, effects.concerns, self._ledger.last_id)
+            self._inbox.logins.note(task.project, effects)
             if effects.quarantined:
                 self._inbox.agents.note_missed(task.project, effects.quarantined)
         except OrchestratorError:
@@ -148,6 +149,10 @@ class Board:
         for task_id, reason in broken.items():
             if task := self.tasks.get(task_id):
                 self.advance(task, inputs.Fail(reason))
+        for row in self._inbox.logins.take_repaired(batch.connection, time.time()):
+            task = self.open(batch.connection, row)
+            if (task.status, task.position.paused_by) == ("paused", "login"):
+                self.advance(task, inputs.Start())
         self._fill_slots()
         try:
             self._ledger.write(batch)

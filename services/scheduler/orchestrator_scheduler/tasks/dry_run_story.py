@@ -50,6 +50,8 @@ class Story:
             prompt = render_text(agent.prompt, variables)
             variables["prompt"] = prompt if agent.delivery == "arg" else ""
         command = render_text(assignment.command, variables) or "<the project's test command>"
+        if agent and agent.driver:
+            command = agent.driver.binary
         entry = self.add("run", run.step.id, run.item.path if run.item else None)
         entry["agent"], entry["exit_code"] = run.agent, exit_code
         entry["command"], entry["prompt"] = self._shown(command), self._shown(prompt)

@@ -94,7 +94,7 @@ class Dispatcher:
         ):
             for run in effects.runs:  # It has had its turn, and goes to the back if it wants more.
                 if run.state == "running" and task in (
-                    line := lines.get(need_of(run.step), OrderedDict())
+                    line := lines.get(need_of(run.step, run.lane), OrderedDict())
                 ):
                     line.move_to_end(task)
             self.roster.changed.add(task.project)
@@ -140,5 +140,5 @@ class Dispatcher:
 
 def _waits_for(task: Task, need: Need) -> bool:
     traffic = task.traffic
-    is_trying = any(need_of(task.step_of(lane.job)) == need for lane in traffic.ready)
+    is_trying = any(need_of(task.step_of(lane.job), lane) == need for lane in traffic.ready)
     return task.may_start_steps and (need in traffic.unstaffed or is_trying)

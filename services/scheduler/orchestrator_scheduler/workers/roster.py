@@ -102,6 +102,13 @@ class Roster:
 
     def note_results(self, task: Task, effects: Effects, now: float) -> None:
         """Count finished runs, and add to the events if that changes an agent's health."""
+        for run, report in effects.limited:
+            if agent := self._catalog.specs(task.project, Agent).get(name := str(run.agent)):
+                health = self.edit(task.project, name, agent).health
+                health.note_limit(report, now)
+                until = format_time(health.limited_until)
+                about = {"agent_id": name, "reason": report.reason, "until": until}
+                effects.events.append(Event("agent_limited", run.item_id, about, False))
         for run, result in effects.results:
             name = str(run.agent)
             if agent := self._catalog.specs(task.project, Agent).get(name):
