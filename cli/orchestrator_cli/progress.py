@@ -36,6 +36,7 @@ _LINES = {
     "worktree_kept": "{error}",
     "auto_rollback_failed": "The rollback was refused: {error}",
     "adaptive_plan_fallback_used": "The adaptive plan was not usable: {error}",
+    "agent_limited": "Agent {agent_id} is at its provider's limit ({reason}) until {until}",
     "agent_health_changed": "Agent {agent_id} is quarantined until {diseased_until}",
 }
 
@@ -143,6 +144,8 @@ def _describe(event: EventInfo) -> str | None:
     if kind == "approval_requested":
         command = f"orchestrator attention get {about['attention_id']}"
         return f"[{name}] {output.plain(about['question']):.200}\n[{name}] to decide: {command}"
+    if kind == "provider_session_lost":
+        return f"[{name}] its provider session is gone, so it begins a new one"
     if kind == "approval_decided":
         return f"[{name}] {about['decision']} by {about['actor']}"
     if kind == "step_finished" and "error" in about:

@@ -10,6 +10,7 @@ from orchestrator_bus import locks
 from orchestrator_bus.operations.branches import ContinueTask
 from orchestrator_bus.operations.resume import ExecuteResume, ListBoundaries, PlanResume
 from orchestrator_bus.operations.tasks import CancelTask, DeleteTask, PauseTask, ResumeTask
+from support.agents import PROVIDERS, Scripted, work
 from support.install import events, resource, until, wait_for
 from support.repository import Repository
 from support.sessions import set_flags
@@ -99,6 +100,24 @@ def test_items_tickets_and_spills_are_the_worktree_s(project):
     assert by_path["status"] == "completed"
     missing = project.run("true", target_files=["items/uncommitted.md"])
     assert "only committed files" in missing["task"]["reason"]
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_an_agent_edits_the_worktree_and_what_it_reads_of_a_dotenv_file_is_masked(
+    project, provider
+):
+    repo = isolate(project, copy_files=[".env"])
+    Scripted(
+        project,
+        {"do": [{"sh": "cat .env; echo b > a"}, {"say": f"I saw {KEY}"}]},
+        provider=provider,
+    )
+
+    done = project.run(work(), goal="Edit a")
+
+    assert (done["status"], KEY in repr(done)) == ("completed", False)
+    assert b"I saw [REDACTED]" in done["stdout"]
+    assert (repo.git("show", f"{done['task']['branch']}:a"), repo.status()) == ("b", [])
 
 
 def test_a_pasted_secret_opens_attention_and_a_resume_commits_once_it_is_out(project):

@@ -88,7 +88,7 @@ def _write_diff(file: IO[bytes], request: ExportBranch) -> None:
         git = Repository.find(request.work_dir)
         git.run_into(file, "diff", *PLAIN_DIFF, *options, worktree.base, _tip(git, worktree.branch))
         return
-    redactor = Redactor((), LocalFiles.load(live.git_dir).values)
+    redactor = Redactor((), LocalFiles.load(live).values)
     with tempfile.TemporaryFile() as bare:
         diffs.write(bare, live, worktree.base, "", *options)
         while data := bare.read(PIECE_BYTES):
@@ -99,7 +99,7 @@ def _write_diff(file: IO[bytes], request: ExportBranch) -> None:
 def _write_bundle(file: IO[bytes], request: ExportBranch) -> None:
     git, branch = Repository.find(request.work_dir), request.worktree.branch
     tip, live = _tip(git, branch), _live(request)
-    if live and leaks.last_clean_commit(live, LocalFiles.load(live.git_dir), tip):
+    if live and leaks.last_clean_commit(live, LocalFiles.load(live), tip):
         message = f"a step has committed a copied file, or a value from one, to {branch}"
         raise failed(message, "Let the task complete, or cancel it: either takes that out.")
     known = (each for each in request.known or () if re.fullmatch(r"[0-9a-f]{40,64}", each))

@@ -60,7 +60,7 @@ def commit_all(git: Repository, branch: str, message: str) -> None:
 
 def accept_commits_by_hand(git: Repository) -> None:
     """No step has run since the refusal, so what was committed meanwhile was a person's choice."""
-    if (local := LocalFiles.load(git.git_dir)).was_refused:
+    if (local := LocalFiles.load(git)).was_refused:
         _accept(git, local)
 
 

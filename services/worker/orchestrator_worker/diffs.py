@@ -24,7 +24,7 @@ def diff(work_dir: str, worktree: Worktree | None = None) -> str:
 
 
 def write(file: IO[bytes], git: Repository, base: str, prefix: str, *options: str) -> None:
-    local = LocalFiles.load(git.git_dir)
+    local = LocalFiles.load(git)
     if local.needs_setup:  # No step has run, so all that is not committed is setup's.
         git.run_into(file, "diff", *PLAIN_DIFF, *options, base, "HEAD", *pathspec(prefix, ()))
         return

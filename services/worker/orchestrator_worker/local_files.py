@@ -1,6 +1,7 @@
 """The files in a worktree that are not its work: those copied in, and those that `setup` left.
 
-The record of them is in the worktree's git directory, where a confined step cannot write.
+The record of them lies beside the worktree, out of a confined step's reach. It holds secrets, and
+the steps of every task can read the repository's git directories.
 """
 
 import glob
@@ -14,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from orchestrator_bus.errors import OrchestratorError
 from orchestrator_bus.operations.workspaces import Furnishing, Worktree
 from orchestrator_core import private_files
 from orchestrator_worker import git_index
@@ -22,7 +24,7 @@ from orchestrator_worker.git import EXCLUDES, Repository, content_of
 from orchestrator_worker.paths import is_within, parents
 from orchestrator_worker.workspace import inside
 
-_RECORD = "orchestrator-local.json"
+RECORD_SUFFIX = ".local.json"
 # What tools go on adding to. In any other directory of setup's, a new file may be a step's work.
 _TOOL_DIRECTORY = re.compile(r"node_modules|__pycache__|.*\.egg-info|\.eggs|\.tox|\.nox|\.bundle")
 _TOOL_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
@@ -38,11 +40,10 @@ class LocalFiles:
     secrets: list[Secret] = field(default_factory=list)
 
     @classmethod
-    def load(cls, git_dir: Path) -> Self:
-        try:
-            local = cls(**json.loads((git_dir / _RECORD).read_bytes()))
-        except FileNotFoundError:
+    def load(cls, git: Repository) -> Self:
+        if git.git_dir == git.common_dir or not record_of(git.top).exists():
             return cls()
+        local = cls(**json.loads(record_of(git.top).read_bytes()))
         local.secrets = [Secret(*each) for each in local.secrets]
         return local
 
@@ -51,7 +52,7 @@ class LocalFiles:
         return [each.value for each in self.secrets]
 
     def save(self, git: Repository) -> None:
-        private_files.write(git.git_dir / _RECORD, json.dumps(vars(self)).encode())
+        private_files.write(record_of(git.top), json.dumps(vars(self)).encode())
 
     def untouched(self, git: Repository) -> list[str]:
         """The tracked paths that setup changed, and no step after it."""
@@ -63,6 +64,10 @@ class LocalFiles:
         indexed = git.records("ls-files", "-z") if untracked else []
         if forced := {path for path in indexed if is_within(path, untracked)}:
             git_index.put(git, {}, forced)
+
+
+def record_of(top: Path) -> Path:
+    return top.with_name(top.name + RECORD_SUFFIX)
 
 
 def furnish(git: Repository, furnishing: Furnishing) -> None:
@@ -81,7 +86,7 @@ def furnish(git: Repository, furnishing: Furnishing) -> None:
 
 def note_setup(git: Repository) -> LocalFiles:
     """Take all that differs from HEAD as the work of `setup`."""
-    local, index = LocalFiles.load(git.git_dir), git_index.read(git)
+    local, index = LocalFiles.load(git), git_index.read(git)
     if not local.needs_setup:
         return local
     tracked = {parent for path in index for parent in parents(path)}
@@ -105,7 +110,8 @@ def note_setup(git: Repository) -> LocalFiles:
 
 def find_secrets(worktree: Worktree) -> None:
     """Fill in what a run there has to mask. The scheduler never learns these."""
-    worktree.secrets = LocalFiles.load(Path(worktree.git_dir)).values
+    with suppress(OrchestratorError):  # It is gone, which the run will find out.
+        worktree.secrets = LocalFiles.load(Repository.of(worktree)).values
 
 
 def _matches(furnishing: Furnishing) -> Iterator[str]:

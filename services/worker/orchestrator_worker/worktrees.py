@@ -25,7 +25,7 @@ from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_worker import commits, local_files
 from orchestrator_worker.git import Repository, failed, in_turn, pathspec
-from orchestrator_worker.local_files import LocalFiles
+from orchestrator_worker.local_files import RECORD_SUFFIX, LocalFiles
 from orchestrator_worker.paths import printable
 from orchestrator_worker.workspace import ignored_directory, inside
 
@@ -131,7 +131,7 @@ def make(git: Repository, path: Path, branch: str, start: str, furnishing: Furni
         commits.accept_commits_by_hand(worktree)
     commits.claim(worktree, branch)
     _unmark(path)
-    needs_setup = LocalFiles.load(worktree.git_dir).needs_setup
+    needs_setup = LocalFiles.load(worktree).needs_setup
     return Worktree(str(path / git.prefix), branch, base, str(worktree.git_dir), needs_setup)
 
 
@@ -187,7 +187,8 @@ def remove(request: RemoveWorktrees) -> None:
     problems = []
     with repository.locked() as git:
         names = os.listdir(parent) if parent.exists() else []
-        paths = {parent / name.removesuffix(_DISPOSABLE) for name in names}
+        names = [name.removesuffix(_DISPOSABLE).removesuffix(RECORD_SUFFIX) for name in names]
+        paths = {parent / name for name in names}
         for path in sorted(paths.union(p for p in git.worktrees() if p.parent == parent)):
             try:
                 retire(git, path, f"{request.branch_prefix}/{request.task}/{path.name}")
@@ -230,6 +231,7 @@ def retire(git: Repository, path: Path, usual_branch: str) -> None:
             commits.disclaim(worktree)
         _unregister(git, path)  # `git worktree remove` refuses one that is only half there.
         _delete(path)
+    local_files.record_of(path).unlink(missing_ok=True)
     _unmark(path)
 
 
@@ -237,7 +239,7 @@ def _require_nothing_more(worktree: Repository) -> None:
     """Refuse to remove a worktree whose branch does not hold all that it does."""
     if (worktree.git_dir / "locked").exists():
         raise failed("it is locked", "")
-    untouched = LocalFiles.load(worktree.git_dir).untouched(worktree)
+    untouched = LocalFiles.load(worktree).untouched(worktree)
     for inner in worktree.inner_repositories():
         if inner not in untouched and any((worktree.top / inner).glob("*")):
             raise failed(f"{inner} is a repository, whose work no branch holds", "")
