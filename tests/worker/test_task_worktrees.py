@@ -118,7 +118,7 @@ def test_the_user_s_global_ignore_rules_still_hold(repo, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     Repository(tmp_path).write({"git/ignore": "*.swp"})
     tree = Tree(repo)
-    tree.write({"x.swp": "", "x": ""})
+    tree.write({"x.swp": "", "src/__pycache__/c.pyc": "", "x": ""})
 
     tree.save()
 

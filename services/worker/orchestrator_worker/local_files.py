@@ -27,6 +27,7 @@ from orchestrator_worker.workspace import inside
 RECORD_SUFFIX = ".local.json"
 # What tools go on adding to. In any other directory of setup's, a new file may be a step's work.
 _TOOL_DIRECTORY = re.compile(r"node_modules|__pycache__|.*\.egg-info|\.eggs|\.tox|\.nox|\.bundle")
+_CACHES = "__pycache__/\n"  # Running the tests leaves these, also where no rule ignores them.
 _TOOL_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
 
 
@@ -136,14 +137,13 @@ def _tool_directory(git: Repository, path: str, tracked: set[str]) -> str | None
 
 def _ignore(git: Repository, local: LocalFiles) -> None:
     """Have our own git commands ignore them. The file takes the place of the user's global one."""
-    if local.untracked:
-        home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-        plain = Repository(git.common_dir, git.common_dir, git.common_dir, "")
-        theirs = plain.ask("config", "--path", "core.excludesFile") or f"{home}/git/ignore"
-        rules = b""
-        with suppress(OSError):
-            rules = Path(git.top, theirs).read_bytes()
-        escaped = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path) for path in local.untracked)
-        ours = "".join("\n/" + re.sub(r"[\r\n]", "?", each) for each in escaped)
-        private_files.write(git.git_dir / EXCLUDES, rules + os.fsencode(f"{ours}\n"))
+    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    plain = Repository(git.common_dir, git.common_dir, git.common_dir, "")
+    theirs = plain.ask("config", "--path", "core.excludesFile") or f"{home}/git/ignore"
+    rules = b""
+    with suppress(OSError):
+        rules = Path(git.top, theirs).read_bytes()
+    escaped = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path) for path in local.untracked)
+    ours = "".join("\n/" + re.sub(r"[\r\n]", "?", each) for each in escaped)
+    private_files.write(git.git_dir / EXCLUDES, rules + os.fsencode(f"{ours}\n{_CACHES}"))
     local.save(git)
