@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from support.agents import PROVIDERS
-from support.install import resource
+from support.install import Install, resource
 from support.model_server import ModelServer
 
 VARIABLES = {
@@ -23,6 +23,14 @@ def _cut_off():
     is_offline = [name for _, name in socket.if_nameindex()] == ["lo"]
     if not (prefix and is_offline and all(shutil.which(e).startswith(prefix) for e in PROVIDERS)):
         pytest.exit("Run these with scripts/test-real-agents.", 1)
+
+
+@pytest.fixture(scope="session")
+def daemon(tmp_path_factory):
+    install = Install(tmp_path_factory.mktemp("daemon"))
+    yield install.start("--uds-max-role=admin")
+    install.stop()
+    assert "Traceback" not in install.log
 
 
 class RealAgent:

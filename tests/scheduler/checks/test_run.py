@@ -63,3 +63,14 @@ def test_errors_block_and_one_workflow_can_be_checked_alone(project):
     (project.path / "gone").rmdir()
 
     assert check(project, "--workflow", "fine")[1]["workspace_root_missing"] == "error"
+
+
+def test_an_agent_program_that_is_missing_or_too_old(project):
+    project.items(1)
+    program = project.path / "codex"
+    project.apply(resource("Agent", "a", driver={"provider": "codex", "binary": str(program)}))
+    assert check(project) == (1, {"agent_program_missing": "error"})
+    for version, failed in (("0.99.0", {"agent_program_too_old": "warning"}), ("1.0.0", {})):
+        program.write_text(f"#!/bin/sh\necho codex-cli {version}")
+        program.chmod(0o755)
+        assert check(project) == (0, failed)

@@ -1,6 +1,7 @@
 """Claude Code, through `claude -p` with stream-json in both directions."""
 
 import json
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -171,10 +172,14 @@ def _usage(by_model: dict[str, Line], cost_usd: float) -> Usage:
 
 
 def _skip_welcome(setting: Setting) -> None:
-    """In a new state directory it would begin by asking for a theme, and whether to use the key."""
+    """In a new state directory it would begin with questions that it never asks when headless."""
     known = setting.state / ".claude.json"
     key = setting.env.get("ANTHROPIC_API_KEY", "")[-20:]
-    answers = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [key]}}
+    answers = {
+        "hasCompletedOnboarding": True,
+        "customApiKeyResponses": {"approved": [key]},
+        "projects": {os.path.realpath(setting.cwd): {"hasTrustDialogAccepted": True}},
+    }
     known.unlink(missing_ok=True)  # A sandboxed run may have left a link.
     known.touch(mode=0o600, exist_ok=False)
     known.write_text(json.dumps(answers))

@@ -55,6 +55,11 @@ class Codex(Program):
             "model_reasoning_effort": call.reasoning_effort,
             "openai_base_url": setting.env.get("OPENAI_BASE_URL"),
         }
+        if not is_headless and self.keys[0] in setting.env:  # It would ask for a login even so.
+            url = setting.env.get("OPENAI_BASE_URL", "https://api.openai.com/v1")
+            keyed = {"name": "OpenAI API", "base_url": url, "env_key": self.keys[0]}
+            config |= {f"model_providers.keyed.{name}": each for name, each in keyed.items()}
+            config["model_provider"] = "keyed"
         if tools := setting.tools:
             setting.env |= tools.env  # Not as arguments, which every user can read.
             server = {

@@ -30,6 +30,7 @@ class ToolServer(NamedTuple):
 class Setting:
     """Where a program is about to run."""
 
+    cwd: str
     env: dict[str, str]  # A program adds to this.
     files: Path  # A directory that lasts as long as the run.
     state: Path  # Where it keeps its sessions.

@@ -56,7 +56,7 @@ class Stage:
         self.prompt = self._render_prompt()
         self.hidden += [env[name] for name in program.keys if name in env]
         self.files.mkdir(mode=0o700, exist_ok=True)
-        setting = Setting(env, self.files, *self._state_directories(env), tools)
+        setting = Setting(cwd, env, self.files, *self._state_directories(env), tools)
         setting.opening = self.prompt if assignment.tty_step else None
         argv = [executable, *program.arguments(setting)]
         self.reach = self._reach(setting, executable)
