@@ -117,8 +117,7 @@ async def delete(scheduler: Scheduler, call: Call, request: DeleteTask) -> TaskC
 
 
 def remove_task(scheduler: Scheduler, batch: Batch, task_id: str) -> None:
-    row = batch.connection.execute(select(tasks).filter_by(id=task_id)).one()
-    task = scheduler.board.tasks.get(task_id) or records.load_head(batch.connection, row)
+    task = scheduler.board.tasks.get(task_id) or records.load_remains(batch.connection, task_id)
     scheduler.board.remove(batch, task_id)
     scheduler.dispatcher.reviews.ask(task_id)
     batch.after_commit(lambda: in_background(remove_files(scheduler, task)))

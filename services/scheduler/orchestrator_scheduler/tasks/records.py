@@ -28,7 +28,7 @@ from orchestrator_scheduler.engine.state import (
     Value,
     run_id,
 )
-from orchestrator_scheduler.tables import items, plans, runs, variables
+from orchestrator_scheduler.tables import items, plans, runs, tasks, variables
 
 _LANE, _SHEET, _POSITION = TypeAdapter(Lane), TypeAdapter(Sheet), TypeAdapter(Position)
 _ITEM_DETAILS = (
@@ -152,6 +152,13 @@ def load_head(connection: Connection, row: Record) -> Task:
         failed_items=row.failed_items,
         values={each.name: Value(*unpack(each.value)) for each in own},
     )
+
+
+def load_remains(connection: Connection, task_id: str) -> Task:
+    """Enough of a task to find its files. Of one that has expired, only the plan is left."""
+    if row := connection.execute(select(tasks).filter_by(id=task_id)).first():
+        return load_head(connection, row)
+    return Task(task_id, "", "", "", load_plan(connection, task_id))
 
 
 def stored_worktree(row: Record) -> Worktree | None:
