@@ -25,7 +25,7 @@ LIMITS = {
 
 def test_check_finds_the_program(agent, project):
     project.workflow(work())
-    found = [e for e in json.loads(project.cli("check", "-o", "json").stdout)["checks"]]
+    found = json.loads(project.cli("check", "-o", "json").stdout)["checks"]
     assert [e["passed"] for e in found if e["source"] == "agents"] == [True, True]
 
 

@@ -178,5 +178,5 @@ async def _admit(scheduler: Scheduler, call: Call, documents: list[Document]) ->
         has_commands = isinstance(each.spec, CustomResourceDefinition) and any(each.spec.commands())
         if has_commands or each.kind.model is StoreBackendProvider:
             call.require(Access.ADMIN, f"applying the commands of {each.kind.name} {each.name}")
-        if isinstance(each.spec, Agent) and each.spec.driver.rawArgs:
+        if isinstance(each.spec, Agent) and each.spec.driver.unsafeRawArgs:
             call.require(Access.ADMIN, f"applying the rawArgs of agent {each.name}")
