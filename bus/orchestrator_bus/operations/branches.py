@@ -29,7 +29,7 @@ class Download:
     """The first request takes a copy, and the others read on in it."""
 
     task: str
-    download: str = field(metadata={"pattern": r"^[0-9a-f]{32}$"})  # Random; it names the copy.
+    download: str = field(metadata={"pattern": r"^[0-9a-f]{1,64}$"})  # Random; it names the copy.
     cursor: int = field(default=0, metadata={"ge": 0})
 
 
