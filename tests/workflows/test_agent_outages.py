@@ -3,6 +3,7 @@
 import pytest
 
 from orchestrator_bus.operations.agents import UncordonAgent
+from orchestrator_bus.operations.branches import ContinueTask
 from orchestrator_bus.operations.tasks import ResumeTask
 from support.agents import PROVIDERS, Scripted, work
 from support.install import events, until, wait_for
@@ -119,3 +120,13 @@ def test_resume_provider_session_never_falls_back_silently(project, daemon, is_g
         assert len(agent.runs) == 1 and "restart_from_boundary" in child["task"]["reason"]
     else:
         assert (child["status"], agent.runs[1]["resumed"]) == ("completed", session)
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_a_follow_up_continues_each_steps_session(project, provider):
+    agent = Scripted(project, provider=provider)
+    first = project.run(work("a"), work("b"), goal="go")["task"]["id"]
+    done = project.wait(project.call(ContinueTask(task=first, feedback="More."))["task_id"])
+    a, b, *again = agent.runs
+    assert [run["resumed"][:8] for run in again] == [a["session"][:8], b["session"][:8]]
+    assert [each["input_tokens"] for each in events(done, "driver_usage")] == [100, 100]

@@ -9,6 +9,7 @@ from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler.branches import lines
+from orchestrator_scheduler.engine import sessions
 from orchestrator_scheduler.engine.inputs import Create
 from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.engine.state import ENDED, Task
@@ -42,6 +43,7 @@ async def continue_task(scheduler: Scheduler, call: Call, request: ContinueTask)
         name = row.name.removesuffix(_SUFFIX) + _SUFFIX
         draft = planning.Draft(name, row.project, row.workspace, row.workflow, plan)
         task = create.add(scheduler, batch, draft, (parent.id, SPAWN_REASON))
+        task.position.sheet.sessions = sessions.handed_on(sessions.of(parent, None), "wanted")
         board.advance(task, Create(start=True, paths=None), call.cause)
         call.subject.result = ("task", task.id)
         return describe_change(call, task, "enqueued")
