@@ -44,3 +44,4 @@ class Caller(NamedTuple):
     access: str
     transport: str = "uds"
     project: str | None = None  # Set for a step's call, which may not leave its project.
+    only_task: str | None = None  # Set if that step is in a sandbox, and may see no other task.

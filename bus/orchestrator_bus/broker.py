@@ -228,11 +228,11 @@ class Broker:
                 raise OrchestratorError(Code.SERVICE_UNAVAILABLE, "the caller is not registered")
             return Caller("unregistered", Access.SERVICE)
         match header.get("run"):
-            case [str(run), str(project)] if peer.door.access == Access.WORKER:
+            case [str(run), str(project), only_task] if peer.door.access == Access.WORKER:
                 # A step never holds more than an operator, or than the person at the socket.
                 trusted = covers(self._local_role.get().max_role, Access.OPERATOR)
                 role = Access.OPERATOR if trusted else Access.READ_ONLY
-                return Caller(f"run:{run}", role, project=project)
+                return Caller(f"run:{run}", role, project=project, only_task=only_task)
         return Caller(peer.registration.instance, peer.door.access)
 
     def _register(self, peer: Peer, body: bytes) -> None:

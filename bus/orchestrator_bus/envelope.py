@@ -28,7 +28,7 @@ class Header(TypedDict, total=False):
     reason_code: str
     reason: str
     token: str  # A step's credential, which its worker exchanges for `run`.
-    run: list[str]  # Run id and project; believed only from a worker.
+    run: list[str | None]  # Run id, project, and its task if sandboxed. Only a worker is believed.
     caller: list[Any]  # Stamped by the broker, as is the next.
     watched: str  # The caller's connection, if its reads are to be recorded.
 

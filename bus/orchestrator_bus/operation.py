@@ -36,8 +36,15 @@ class Declaration(NamedTuple):
     target: str | None
     for_runs: bool  # Whether a step may call it with its run's token.
     reason_code: str  # What our own clients give as the reason for a mutation.
+    for_sandboxes: bool = True  # Of those for runs. Not if it could start a process on the host.
 
     def check_access(self, caller: Caller) -> None:
+        if caller.only_task and not self.for_sandboxes:
+            raise OrchestratorError(
+                Code.AUTHORIZATION_DENIED,
+                f"a step in a sandbox may not call {self.name}",
+                "Use the post action `spawn_task`, or a step on the host.",
+            )
         if caller.project is not None and not self.for_runs:
             raise OrchestratorError(
                 Code.AUTHORIZATION_DENIED,
@@ -80,11 +87,14 @@ class Operation(Generic[Reply]):
         service: str = "scheduler",
         target: str | None = None,
         for_runs: bool = False,
+        for_sandboxes: bool = True,
         reason_code: str | None = None,
     ) -> None:
         dataclass(cls, kw_only=True, eq=False, repr=False)
         reason_code = reason_code or "operator_" + name.rpartition(".")[2]
-        cls.declaration = Declaration(name, service, access, target, for_runs, reason_code)
+        cls.declaration = Declaration(
+            name, service, access, target, for_runs, reason_code, for_sandboxes
+        )
         DECLARED[name] = cls
 
     def __repr__(self) -> str:

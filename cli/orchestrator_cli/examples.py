@@ -7,7 +7,7 @@ LEGEND = """\
 In the examples, manifest.yaml declares a workspace, the workflow `hello` with the step `greet`,
 the template `review`, the agent `coder` and the SecretStore `keys`. A variable holds the id of what
 it names: $TASK is a completed task, $KEY the active key, and $ATTENTION the item of a failed step.
-In $HELD_SESSION the client `me` holds the fencing token 1.
+In $HELD_SESSION the client `me` holds the fencing token 1. A server listens on $PORT.
 Every command also takes `-v` and `--help`."""
 
 EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
@@ -242,6 +242,27 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
         "debug": {
             "orchestrator debug": "See the workers and what they run",
             "orchestrator debug --component config": "See the settings and resources in force",
+        },
+        "debug sandbox-probe alloc-memory": {
+            "orchestrator debug sandbox-probe alloc-memory --total-mb 64": "Try max_memory_mb"
+        },
+        "debug sandbox-probe cpu-burn": {
+            "orchestrator debug sandbox-probe cpu-burn --secs 0.2": "Try max_cpu_seconds"
+        },
+        "debug sandbox-probe dns-resolve": {
+            "orchestrator debug sandbox-probe dns-resolve --host localhost": "Try the network"
+        },
+        "debug sandbox-probe open-files": {
+            "orchestrator debug sandbox-probe open-files --count 128": "Try max_open_files"
+        },
+        "debug sandbox-probe spawn-children": {
+            "orchestrator debug sandbox-probe spawn-children --sleep-secs 0": "Try max_processes"
+        },
+        "debug sandbox-probe tcp-connect": {
+            "orchestrator debug sandbox-probe tcp-connect --host 127.0.0.1 --port $PORT": "Try it"
+        },
+        "debug sandbox-probe write-file": {
+            "orchestrator debug sandbox-probe write-file --path probe.txt": "Try writable_paths"
         },
         "guide": {
             "orchestrator guide task logs": "Read about one command",

@@ -50,7 +50,7 @@ def test_a_client_may_call_nothing_that_is_for_services_or_workers(daemon):
     assert "broker.register" in internal
 
     for name in internal:
-        claims = {"caller": ["scheduler", "service"], "run": ["a", "b"]}
+        claims = {"caller": ["scheduler", "service"], "run": ["a", "b", None]}
         _, body = exchange(daemon.data.client_socket, head(name, **claims), EMPTY)
         assert body["code"] == "authorization_denied"
 

@@ -1,5 +1,6 @@
 import json
 import re
+import socket
 
 import pytest
 
@@ -42,6 +43,11 @@ def resume_plan(project):
     return project.resume_plan
 
 
+def listening_port(project):
+    project.server = socket.create_server(("127.0.0.1", 0))
+    return str(project.server.getsockname()[1])
+
+
 # What an example may name as $VARIABLE. Each is made anew for each line.
 VARIABLES = {
     "TASK": lambda project: project.wait(task_of(project, "echo done"))["task"]["id"],
@@ -60,6 +66,7 @@ VARIABLES = {
     "KEY": lambda project: project.install.json("secret", "key", "status")["active_key"]["key_id"],
     "SESSION": lambda project: Session.open(project, "cat", workflow="other").id,
     "HELD_SESSION": lambda project: Session.open(project, "cat", workflow="other").attach("me").id,
+    "PORT": listening_port,
     "REQUEST": lambda project: project.call(Initialize())["request_id"],
 }
 

@@ -40,6 +40,9 @@ def random_workflow(rng):
     }
     if rng.random() < 0.2:
         options["dynamic_steps"] = [{"id": "extra", "step_type": "work", "trigger": "cycle < 3"}]
+    if rng.random() < 0.2:
+        options["sandboxes"] = {"caged": {"fs_mode": "workspace_readonly"}}
+        rng.choice(steps)["execution_profile"] = "caged"
     return steps, options
 
 

@@ -3,9 +3,10 @@
 import json
 
 from orchestrator_bus import OrchestratorError
+from orchestrator_bus.operations.sandbox import Denial
 from orchestrator_bus.operations.workers import Findings, Output, Result, TicketNews
 from orchestrator_core.manifests.agent import Agent
-from orchestrator_core.manifests.policy import RunnerPolicy
+from orchestrator_core.manifests.policy import ExecutionProfile, RunnerPolicy
 from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.manifests.workspace import Workspace
 from orchestrator_scheduler.engine import advance, inputs
@@ -107,6 +108,8 @@ class Simulation:
         workspace=None,
         world=None,
         depth=0,
+        sandboxes=None,
+        home=None,
         **spec,
     ):
         plan = Plan(
@@ -116,6 +119,11 @@ class Simulation:
             variables=variables or {},
             target_files=list(paths),
             depth=depth,
+            sandboxes={
+                name: ExecutionProfile(mode="sandbox", **fields)
+                for name, fields in (sandboxes or {}).items()
+            },
+            home=home,
         )
         self.task = Task(TASK_ID, "project", "workspace", "workflow", plan)
         self.agents = [agent()] if agents is None else agents
@@ -194,12 +202,14 @@ class Simulation:
         return next(run.id for run in self.task.runs.values() if name(run) == which)
 
     def finish(self, which, exit_code=0, stdout="", extracted=None, **findings):
-        """A `stdout` that is not text is printed as JSON."""
+        """A `stdout` that is not text is printed as JSON. In a sandbox, to fail is a denial."""
         stdout = stdout if isinstance(stdout, str) else json.dumps(stdout)
         run_id, ending = self.run_id(which), "interrupted" if exit_code == -5 else "exited"
         assignment = self.by_run[run_id]
         output = Output(stdout if assignment.keeps_output else "", extracted=extracted or {})
         result = Result(run_id, ending, exit_code, output=output, findings=Findings(**findings))
+        if assignment.sandbox and exit_code > 0:
+            result.findings.denial = Denial("file_write_denied")
         if assignment.tickets and exit_code != -5:
             has_reported = "ticket" in result.findings.artifact_kinds
             result.tickets = self.world.keep_tickets(assignment.tickets, exit_code, has_reported)

@@ -173,18 +173,6 @@ def test_isolation_needs_a_clean_repository(repository):
     assert ("[workspace_not_clean]" in details["task"]["reason"], details["runs"]) == (True, [])
 
 
-def test_a_step_that_asks_for_a_sandbox_never_runs_on_the_host(project):
-    project.apply(resource("ExecutionProfile", "caged", mode="sandbox", network_mode="deny"))
-    chain = {
-        "id": "all",
-        "execution_profile": "caged",
-        "chain_steps": [{"id": "x", "command": "touch ran"}],
-    }
-
-    assert "[unsupported_backend_feature]" in project.run(chain)["task"]["reason"]
-    assert not (project.path / "ran").exists()
-
-
 def test_the_example_of_a_tournament(repository):
     example = ROOT / "examples/best-of-three.yaml"
     repository.install.ok("run", "-f", example, "--goal", "Say hello", cwd=repository.path)

@@ -14,6 +14,7 @@ Kind = Literal[
     "task_failed",
     "stalled",
     "retry_exhausted",
+    "sandbox_denied",
     "approval_required",
     "agent_question",
     "policy_blocked",

@@ -4,6 +4,7 @@ from typing import TypedDict
 
 from orchestrator_bus.access import Access
 from orchestrator_bus.operation import Operation
+from orchestrator_bus.operations.sandbox import Profile
 
 
 class CommandResult(TypedDict):
@@ -25,3 +26,4 @@ class RunCommand(
     env_allowlist: list[str] | None  # None passes on the worker's whole environment.
     timeout_secs: int
     stdout_limit: int | None  # None discards its output.
+    sandbox: Profile | None = None

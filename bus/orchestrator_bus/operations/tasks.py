@@ -193,6 +193,7 @@ class CreateTask(
     access=Access.OPERATOR,
     target="task",
     for_runs=True,
+    for_sandboxes=False,
 ):
     """Create a task from a workflow, or a one-step task from a template, and queue it."""
 
@@ -210,7 +211,12 @@ class RehearseTask(Operation[Rehearsal], TaskRequest, name="task.dry_run", acces
 
 
 class StartTask(
-    Operation[TaskChange], name="task.start", access=Access.OPERATOR, target="task", for_runs=True
+    Operation[TaskChange],
+    name="task.start",
+    access=Access.OPERATOR,
+    target="task",
+    for_runs=True,
+    for_sandboxes=False,
 ):
     """Queue a created, paused or failed task."""
 

@@ -11,6 +11,7 @@ from typing import Literal, TypedDict
 from orchestrator_bus.access import Access
 from orchestrator_bus.operation import Operation
 from orchestrator_bus.operations.drivers import DriverCall, DriverEnd
+from orchestrator_bus.operations.sandbox import Denial, Profile
 from orchestrator_bus.operations.workspaces import Worktree
 
 MAX_ITEMS = 100_000
@@ -114,6 +115,7 @@ class Assignment:
     timeout_secs: int  # 0 for none, which only a `tty` step has.
     stall_timeout_secs: int
     worktree: Worktree | None = None  # Where it runs, in place of `work_dir`.
+    sandbox: Profile | None = None
     tickets: TicketDuty | None = None
     ticket_paths: list[str] | None = None  # That variable's parts, which may hold spaces.
     metrics: list[str] = field(default_factory=list)  # The numbers wanted of its result object.
@@ -153,6 +155,7 @@ class Findings:
     build_errors: int = 0
     test_failures: int = 0
     invalid: str | None = None  # Why the output cannot be accepted.
+    denial: Denial | None = None
     stop_reason: str | None = None  # Set if, as a guard, it ends the loop.
     metrics: dict[str, float] = field(default_factory=dict)
     # For a handoff: `changed_files`, `constraints`, `decisions` and `open_questions`, if any.

@@ -7,6 +7,7 @@ import click
 from orchestrator_bus.operations.debug import Component, Inspect
 from orchestrator_cli import output
 from orchestrator_cli.command import Group, call, output_option
+from orchestrator_cli.commands.sandbox_probe import sandbox_probe
 
 
 @click.group(cls=Group, invoke_without_command=True)
@@ -24,3 +25,6 @@ def debug(context: click.Context, component: Component, project: str | None, for
     """Print the daemon's inner state or its active configuration, with secrets masked."""
     if context.invoked_subcommand is None:
         output.show(call(Inspect(component=component, project=project)), form)
+
+
+debug.add_command(sandbox_probe)

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator
 from functools import reduce
 from operator import getitem
 from typing import Annotated, Any, ClassVar, Literal
+from urllib.parse import urlsplit
 
 from pydantic import ConfigDict, Field
 
-from orchestrator_core.manifests.model import Model, Positive, Text, matching
+from orchestrator_bus.operations.sandbox import Profile
+from orchestrator_core.manifests.model import InnerPath, Model, Positive, Text, matching
 from orchestrator_core.manifests.reader import Map
 from orchestrator_core.manifests.report import Report
 from orchestrator_core.projects import SYSTEM_PROJECT
@@ -21,6 +23,7 @@ BINDING: list[tuple[str, object]] = [
     ("action_audit_mode", "enforced"),
     ("elevated_resume_enabled", False),
 ]
+_OUTWARD = re.compile(r"^[/~]|\$|(^|/)\.\.(/|$)")
 _METRICS = "observability.process_metrics"
 
 _Ignored = tuple[tuple[str, ...], str]  # The path of a field, and why it does not count.
@@ -171,13 +174,20 @@ def _overlay(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return under | over | both
 
 
+def _is_address(host: str) -> bool:
+    try:
+        return urlsplit(f"//{host}").port != 0
+    except ValueError:
+        return False
+
+
 class ExecutionProfile(Model):
     closed: ClassVar[bool] = True
 
     mode: Literal["host", "sandbox"] = "host"
     fs_mode: Literal["inherit", "workspace_readonly", "workspace_rw_scoped"] = "inherit"
-    writable_paths: list[str] = []
-    readable_paths: list[str] = []
+    writable_paths: list[InnerPath] = []
+    readable_paths: list[InnerPath] = []
     network_mode: Literal["inherit", "deny", "allowlist"] = "inherit"
     network_allowlist: list[Host] = []
     max_memory_mb: Positive | None = None
@@ -185,8 +195,25 @@ class ExecutionProfile(Model):
     max_processes: Positive | None = None
     max_open_files: Positive | None = None
 
+    def for_worker(self) -> Profile:
+        return Profile(**self.model_dump(exclude={"mode"}))
+
+    @property
+    def keeps_to_workspace(self) -> bool:
+        """Whether all that a step can change lies there."""
+        is_inner = not any(map(_OUTWARD.search, self.writable_paths))
+        is_scoped = self.fs_mode == "workspace_rw_scoped" and is_inner
+        return self.network_mode == "deny" and (is_scoped or self.fs_mode == "workspace_readonly")
+
     def check(self, report: Report) -> None:
         if self.mode == "sandbox":
+            for at, host in enumerate(self.network_allowlist):
+                if not _is_address(host):
+                    message = "has a port or an IPv6 address that cannot be one"
+                    report.error("invalid_value", ("network_allowlist", at), message, "Correct it.")
+            if self.network_allowlist and self.network_mode == "inherit":
+                message, remedy = "would restrict nothing", "Add `network_mode: allowlist`."
+                report.error("invalid_value", "network_allowlist", message, remedy)
             if self.network_mode == "allowlist":
                 self.require(report, "network_allowlist", "for that network_mode")
         elif not report.is_faulty("mode"):

@@ -191,6 +191,12 @@ class Step(Model):
         return bool(self.behavior.on_failure and self.behavior.on_failure.action == "continue")
 
     @property
+    def starts_process(self) -> bool:
+        if self.mode == "self_restart":
+            return bool(self.command)
+        return self.mode not in ("chain", "ticket_scan", "item_select", "loop_guard", "approval")
+
+    @property
     def returns_early(self) -> bool:
         if self.mode == "approval":
             return not self.tolerates_failure

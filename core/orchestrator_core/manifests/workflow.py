@@ -17,6 +17,7 @@ from orchestrator_core.manifests.model import (
     Text,
     matching,
 )
+from orchestrator_core.manifests.policy import ExecutionProfile
 from orchestrator_core.manifests.report import Path, Report
 from orchestrator_core.manifests.safety import Safety
 from orchestrator_core.manifests.step import SideEffectClass, Step, walk
@@ -24,7 +25,6 @@ from orchestrator_core.manifests.step import SideEffectClass, Step, walk
 MAX_STEPS = 10_000
 UNBOUNDED_CYCLES = 100
 
-_WITHOUT_COMMAND = ("chain", "ticket_scan", "item_select", "loop_guard", "approval")
 _WHAT_A_STEP_DOES = ("mode", "command", "template", "capability")
 
 BranchPrefix = Annotated[
@@ -149,7 +149,9 @@ class Workflow(Model):
     adaptive: Adaptive = Adaptive()
     safety: Safety = Safety()
 
-    def side_effects(self, step: Step, applied: "Workflow | None" = None) -> SideEffects:
+    def side_effects(
+        self, step: Step, applied: "Workflow | None" = None, sandbox: ExecutionProfile | None = None
+    ) -> SideEffects:
         """What running a step again may do. Undeclared, it may repeat an outside effect.
 
         A declaration in the workflow as it is now `applied` counts, while the step is the same.
@@ -157,18 +159,22 @@ class Workflow(Model):
         if applied and type(step) is Step and step.id in applied._lineages:
             twin = applied._lineages[step.id][0]
             if all(getattr(twin, name) == getattr(step, name) for name in _WHAT_A_STEP_DOES):
-                return applied.side_effects(twin)
+                return applied.side_effects(twin, sandbox=sandbox)
         chains = self._lineages.get(step.id, [step])[1:] if type(step) is Step else []
         if step.behavior.side_effect_class:
             return SideEffects(step.behavior.side_effect_class, is_declared=True)
-        if step.mode in _WITHOUT_COMMAND or (step.mode == "self_restart" and not step.command):
+        if not step.starts_process:
             return SideEffects("none", is_declared=False)
         around = (chain.behavior.side_effect_class for chain in chains)
         declared = next(filter(None, around), self.safety.side_effect_class)
+        if not declared and sandbox and sandbox.keeps_to_workspace:
+            return SideEffects("workspace_only", is_declared=False)
         return SideEffects(declared or "non_idempotent_external", is_declared=bool(declared))
 
-    def is_replay_safe(self, step: Step) -> bool:
-        return self.side_effects(step).is_replay_safe
+    def profile_of(self, step: Step) -> str:
+        """Its own, or that of the nearest chain around it."""
+        lineage = self._lineages.get(step.id, [step]) if type(step) is Step else [step]
+        return next(filter(None, (each.execution_profile for each in lineage)), "host")
 
     @cached_property
     def _lineages(self) -> dict[str, list[Step]]:

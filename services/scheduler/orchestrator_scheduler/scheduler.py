@@ -24,6 +24,7 @@ from orchestrator_scheduler.command_runner import CommandRunner
 from orchestrator_scheduler.metrics.projector import Projector
 from orchestrator_scheduler.metrics.samples import Samples
 from orchestrator_scheduler.resources.catalog import Catalog
+from orchestrator_scheduler.resources.file_sharing import FileSharing
 from orchestrator_scheduler.secrets.keyring import Keyring
 from orchestrator_scheduler.secrets.vault import Vault
 from orchestrator_scheduler.subjects import IDENTIFIERS, LOCATORS, Locator
@@ -54,7 +55,7 @@ class Scheduler:
         self.log_files = LogFiles(settings.data_dir.logs)
         self.keyring = Keyring(database, settings.data_dir.secrets / "keys")
         self.vault = Vault(database, self.keyring)
-        self.catalog = Catalog(database, self.vault)
+        self.catalog = Catalog(database, self.vault, FileSharing(settings.data_dir))
         self.fleet = Fleet(link)
         self.dispatcher = Dispatcher(database, self.catalog, self.fleet)
         self.inbox = Inbox(

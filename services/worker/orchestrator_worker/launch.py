@@ -11,6 +11,7 @@ from orchestrator_bus.operations.workers import SHOWN_COMMAND_CHARACTERS, AgentC
 from orchestrator_core.redaction import hide, redact
 from orchestrator_core.shell import MAX_VALUE_BYTES, UnsafeValue, render_command
 from orchestrator_core.templates import render_text
+from orchestrator_worker.sandbox.watch import Confinement
 from orchestrator_worker.self_test import detect_test_command
 from orchestrator_worker.spills import Spills
 
@@ -27,6 +28,7 @@ class Launch(NamedTuple):
     timeout_secs: float
     stall_secs: float
     stop_signal: int = signal.SIGTERM  # What asks it to end, before it is killed.
+    confinement: Confinement | None = None  # Set by a sandbox.
 
 
 class Reach(NamedTuple):

@@ -10,6 +10,7 @@ from orchestrator_core.settings import Settings
 from orchestrator_worker import processes
 from orchestrator_worker.home import Home
 from orchestrator_worker.relay import Relay
+from orchestrator_worker.sandbox import aftermath
 from orchestrator_worker.slot import GRACE_SECS
 from orchestrator_worker.slots import Slots
 from orchestrator_worker.worker import Worker
@@ -20,6 +21,7 @@ load_handlers("orchestrator_worker")
 async def serve(settings: Settings, stop: asyncio.Event) -> None:
     home = Home(settings.data_dir, settings.instance)
     slots = Slots(_succeed_predecessor(settings, home))
+    aftermath.settle_leftovers(home)
     home.create()
     processes.adopt_orphans()
     link = Link(settings.data_dir.worker_socket, "worker", settings.instance)

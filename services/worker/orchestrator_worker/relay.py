@@ -53,7 +53,9 @@ class Relay:
         self._channel.send((route, *frames))
 
     async def _forward(self, run: Run, header: Header, body: bytes) -> Answer:
-        vouched = header | {"kind": "request", "run": [run.assignment.run, run.assignment.project]}
+        its = run.assignment
+        only_task = its.task if its.sandbox else None
+        vouched = header | {"kind": "request", "run": [its.run, its.project, only_task]}
         if header.get("op") not in _WAITS:
             return await self._link.forward(vouched, body)
         run.hold_timers(_LONGEST_CALL_SECS)

@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any
 import structlog
 
 from orchestrator_bus.errors import OrchestratorError
+from orchestrator_bus.operations.sandbox import Denial
 from orchestrator_bus.operations.workers import Assignment, Ending, Exit, Progress, Result
+from orchestrator_core.redaction import hide, redact
 from orchestrator_core.runtime.service import in_background
 from orchestrator_worker import git, launch, output, ticket_duty
 from orchestrator_worker.run_log import RunLog
+from orchestrator_worker.sandbox.box import Sandbox
 from orchestrator_worker.slots import End, Pieces, Slot
 
 if TYPE_CHECKING:
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 
 
 log = structlog.get_logger()
+_EXCERPT_CHARACTERS = 500
 
 
 class Run:
@@ -47,9 +51,15 @@ class Run:
         self._killed_as: Ending | None = None
         self._files_before: str | None = None
         self._reach = launch.Reach()  # Known once `_launch` has returned.
+        self._sandbox = Sandbox.for_run(worker.home, assignment) if assignment.sandbox else None
+        self._slot_end: End | None = None
 
     def begin(self) -> None:
-        if launch.touches_files(self.assignment) or self.assignment.watches_all_but:
+        if (
+            launch.touches_files(self.assignment)
+            or self.assignment.watches_all_but
+            or self._sandbox
+        ):
             in_background(self._begin_in_thread())
         else:
             self._start(self._prepare())
@@ -81,7 +91,7 @@ class Run:
         self._log.send()
 
     def on_ended(self, pid: int, pieces: Pieces, end: End) -> None:
-        self._pid = pid
+        self._pid, self._slot_end = pid, end
         self._take(pieces)
         ending = self._killed_as if end.ending == "interrupted" and self._killed_as else end.ending
         exit_code, error = self._verdict(end)
@@ -98,8 +108,12 @@ class Run:
     def _prepare(self) -> launch.Launch | str:
         """What to start, or why nothing can be."""
         try:
+            if self._sandbox:
+                self._sandbox.make_directory()
             self._files_before = self._fingerprint()
             prepared, self._command = self._launch()
+            if self._sandbox:
+                prepared = self._confine(self._sandbox, prepared)
         except launch.CannotStart as error:
             return str(error)
         except OrchestratorError as error:
@@ -116,6 +130,10 @@ class Run:
         return launch.prepare(
             self.assignment, home.step_env(self.token), home.tools, self._prompt_file
         )
+
+    def _confine(self, sandbox: Sandbox, prepared: launch.Launch) -> launch.Launch:
+        reach = self._reach._replace(readable=(*self._reach.readable, self._prompt_file))
+        return sandbox.wrap(prepared, reach, on_terminal=bool(self.assignment.tty_step))
 
     def _start(self, prepared: launch.Launch | str) -> None:
         run = self.assignment.run
@@ -158,7 +176,7 @@ class Run:
                 os.unlink(self._prompt_file)
         self._log.close()
         short_log, assignment = self._log.take_if_short(), self.assignment
-        if short_log is None or assignment.tickets or self._files_before:
+        if short_log is None or assignment.tickets or self._files_before or self._sandbox:
             in_background(self._end_slowly(result))
         else:
             result.log = short_log
@@ -166,6 +184,8 @@ class Run:
             self._worker.finish(self, result)
 
     async def _end_slowly(self, result: Result) -> None:
+        if self._sandbox:
+            await self._sandbox.close()  # Before we run git on anything that it has left.
         await asyncio.to_thread(self._read_output, result)
         short_log = self._log.take_if_short()
         if short_log is None:
@@ -178,6 +198,7 @@ class Run:
             return
         assignment, artifacts = self.assignment, list[Any]()
         stdout, stderr = self._tails["stdout"].text(), self._tails["stderr"].text()
+        denial = self._judge(self._sandbox, result) if self._sandbox else None
         try:
             result.output, result.findings, artifacts = output.read(
                 assignment, result.exit_code, stdout, stderr
@@ -187,10 +208,22 @@ class Run:
         except Exception as error:  # A run that never reports would hold its task for ever.
             log.exception("output_not_read", task_id=self.assignment.task, run_id=result.run)
             result.findings.invalid = f"its output could not be read: {error!r:.200}"
+        result.findings.denial = denial
         if result.findings.invalid and result.exit_code == 0:
             result.exit_code = Exit.INVALID_OUTPUT
         if assignment.tickets:
             result.tickets = ticket_duty.perform(assignment, result, artifacts, stdout, stderr)
+
+    def _judge(self, sandbox: Sandbox, result: Result) -> Denial | None:
+        assignment = self.assignment
+        said = hide(self._complaints(), assignment.secrets)
+        if denial := sandbox.judge(result, self._slot_end, said):
+            patterns = assignment.runner.redaction_patterns
+            denial.stderr_excerpt = redact(denial.stderr_excerpt, patterns)[:_EXCERPT_CHARACTERS]
+        return denial
+
+    def _complaints(self) -> str:
+        return self._tails["stderr"].text()
 
     def _fingerprint(self) -> str | None:
         spared = self.assignment.watches_all_but

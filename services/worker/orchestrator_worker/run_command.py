@@ -13,8 +13,10 @@ from orchestrator_bus.operations.run_command import CommandResult, RunCommand
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_worker.home import Home
-from orchestrator_worker.launch import Launch
+from orchestrator_worker.launch import CannotStart, Launch, Reach
 from orchestrator_worker.processes import MARK_VARIABLE
+from orchestrator_worker.sandbox.box import Sandbox
+from orchestrator_worker.sandbox.layout import Place
 from orchestrator_worker.slots import End, Pieces
 from orchestrator_worker.worker import Worker
 
@@ -38,8 +40,16 @@ async def run_command(worker: Worker, call: Call, request: RunCommand) -> Comman
                 timeout_secs=request.timeout_secs,
                 stall_secs=request.timeout_secs,
             )
-            return await _Command(worker, launch, request.stdout_limit).result
-    except OSError as error:
+            if not request.sandbox:
+                return await _Command(worker, launch, request.stdout_limit).result
+            sandbox = Sandbox(worker.home, request.sandbox, Place(request.directory))
+            try:
+                reach = Reach(readable=tuple(env[name] for name in request.files))
+                launch = await asyncio.to_thread(sandbox.wrap, launch, reach)
+                return await _Command(worker, launch, request.stdout_limit).result
+            finally:
+                await sandbox.close()
+    except (OSError, CannotStart) as error:
         failure = f"could not be started: {error}"
         return CommandResult(failure=failure, stdout=b"", stderr=b"", overflowed=False)
 
@@ -83,6 +93,8 @@ class _Command:
     def _failure(self, end: End) -> str | None:
         if end.error:
             return f"could not be started: {end.error}"
+        if end.cause:
+            return f"was stopped by its sandbox ({end.cause})"
         if self._overflowed:
             return f"printed more than {(self._stdout_limit or 0) >> 20} MiB"
         if end.ending != "exited" or end.status is None:

@@ -3,7 +3,8 @@
 It adopts orphans, so "no child is left" proves that nothing of a step is left. When its worker
 dies their socket closes, and the slot kills its step and exits.
 
-    worker to slot: ["start", argv, env, cwd, stdin, timeout_secs, stall_secs, stop_signal]
+    worker to slot: ["start", argv, env, cwd, stdin, timeout_secs, stall_secs, stop_signal,
+                     confinement]
                     ["kill"]
                     ["hold", secs]: its timers stand still for that long from now
     slot to worker: [pid, pieces, end], where `end` is nil until it is a `slots.End`
@@ -20,6 +21,7 @@ from typing import Any, NoReturn
 import msgpack
 
 from orchestrator_worker import processes
+from orchestrator_worker.sandbox import watch
 
 GRACE_SECS = 5  # From SIGTERM to SIGKILL.
 
@@ -94,6 +96,9 @@ class Step:
         self.held_secs = self.held_until = 0.0
         self.ending: str | None = None
         self.statuses: dict[int, int] = {}
+        self.sandbox: watch.Watch | None = None
+        self.sample_at = _NEVER
+        self.excess: str | None = None
 
     def run(
         self,
@@ -104,9 +109,16 @@ class Step:
         timeout_secs: float,
         stall_secs: float,
         stop_signal: int,
+        confinement: list[Any] | None,
     ) -> None:
         error, is_clean, self.stop_signal = None, True, stop_signal
         try:
+            if confinement:
+                self.sandbox = watch.Watch(watch.Confinement(*confinement))
+                argv, env = self.sandbox.command(argv, env)
+                self.sample_at = (
+                    self.started + watch.SAMPLE_SECS if self.sandbox.has_limits else _NEVER
+                )
             self._spawn(argv, env, cwd, stdin)
         except (OSError, ValueError) as problem:
             error = str(problem)
@@ -121,7 +133,13 @@ class Step:
         exit_code = None if status is None else os.waitstatus_to_exitcode(status)
         duration_ms = int(1000 * (time.monotonic() - self.started))
         end = (self.ending or "exited", exit_code, error, duration_ms, is_clean)
-        self.slot.tell(self.pid, self.pieces, end)
+        if self.sandbox:
+            is_set_up = self.sandbox.close() or exit_code != 1
+            self.slot.tell(
+                self.pid, self.pieces, (*end, self.excess if is_set_up else watch.NOT_SET_UP)
+            )
+        else:
+            self.slot.tell(self.pid, self.pieces, end)
 
     def _spawn(self, argv: list[bytes], env: dict[bytes, bytes], cwd: str, stdin: str) -> None:
         actions: list[Any] = []
@@ -162,13 +180,19 @@ class Step:
                 self._terminate("interrupted", now)
             elif now >= min(timeout_at, stall_at):
                 self._terminate("timed_out" if now >= timeout_at else "stalled", now)
+            elif now >= self.sample_at:
+                self._sample(now)
             if now >= self.kill_at:
                 if now >= self.kill_at + GRACE_SECS:
                     return False
                 processes.signal_descendants(signal.SIGKILL)
             if now >= self.tell_at or self.gathered >= _GATHER_BYTES:
                 self._tell_running()
-            wake_at = max(self.kill_at, now + 0.01) if self.ending else min(timeout_at, stall_at)
+            wake_at = (
+                max(self.kill_at, now + 0.01)
+                if self.ending
+                else min(timeout_at, stall_at, self.sample_at)
+            )
             wait_secs = min(max(min(wake_at, self.tell_at) - now, 0), 3600)
             for descriptor, _ in slot.poll.poll(1000 * wait_secs):
                 if descriptor == slot.worker:
@@ -192,7 +216,25 @@ class Step:
     def _terminate(self, ending: str, now: float) -> None:
         if self.ending is None:
             self.ending, self.kill_at = ending, now + GRACE_SECS
-            processes.signal_descendants(signal.SIGTERM if ending == "exited" else self.stop_signal)
+            number = signal.SIGTERM if ending == "exited" else self.stop_signal
+            if not self.sandbox:
+                processes.signal_descendants(number)
+            elif not self._signal_inside(number) and ending != "exited":
+                self.kill_at = now  # It is still being set up, and must not begin.
+
+    def _signal_inside(self, number: int) -> bool:
+        """Bubblewrap is left out: it would die at once, and take the exit code with it."""
+        pids = watch.inside(self.pid)
+        for pid in pids:
+            with suppress(OSError):
+                os.kill(pid, number)
+        return bool(pids)
+
+    def _sample(self, now: float) -> None:
+        assert self.sandbox
+        self.sample_at = now + watch.SAMPLE_SECS
+        if not self.ending and (excess := self.sandbox.excess(self.pid)):
+            self.excess, self.ending, self.kill_at = excess, "exited", now
 
     def _is_over(self) -> bool:
         os.read(self.slot.child_exited, 4096)
@@ -238,7 +280,9 @@ class TerminalStep(Step):
 
     def _spawn(self, argv: list[bytes], env: dict[bytes, bytes], cwd: str, stdin: str) -> None:
         # The first terminal that the leader of a session opens becomes its controlling one.
-        actions: list[Any] = [(os.POSIX_SPAWN_OPEN, 0, stdin, os.O_RDWR, 0)]
+        # In a sandbox that is left to the command.
+        flags = os.O_RDWR | (os.O_NOCTTY if self.sandbox else 0)
+        actions: list[Any] = [(os.POSIX_SPAWN_OPEN, 0, stdin, flags, 0)]
         actions += [(os.POSIX_SPAWN_DUP2, 0, number) for number in (1, 2)]
         self.tell_at = self.started
         try:

@@ -24,6 +24,7 @@ class End(NamedTuple):
     error: str | None  # Why it could not be started.
     duration_ms: int
     is_clean: bool  # Whether every descendant is gone.
+    cause: str | None = None  # From a sandbox: the limit that it was killed for, or `NOT_SET_UP`.
 
 
 class Occupant(Protocol):

@@ -8,7 +8,7 @@ from orchestrator_bus.operations.workers import Assignment
 from orchestrator_core.redaction import hide
 from orchestrator_core.templates import names_in
 from orchestrator_worker import git
-from orchestrator_worker.workspace import ignored_directory
+from orchestrator_worker.workspace import ignored_directory, inside
 
 
 class Spills:
@@ -46,7 +46,7 @@ class Spills:
     def _file(self, name: str) -> str:
         if name not in self._files:
             root = ignored_directory(self._assignment.work_dir, self._assignment.artifacts_dir)
-            path = root / self._assignment.spills[name].file
+            path = inside(str(root), self._assignment.spills[name].file)
             _replace(path, self._value(name))
             self._files[name] = str(path)
         return self._files[name]

@@ -9,6 +9,7 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator_bus.errors import OrchestratorError
@@ -24,6 +25,7 @@ from orchestrator_bus.operations.workers import Assignment, Ending, Exit, Progre
 from orchestrator_core.runtime.service import in_background
 from orchestrator_worker import launch, output
 from orchestrator_worker.run import Run
+from orchestrator_worker.sandbox.box import Sandbox
 from orchestrator_worker.slots import End, Pieces
 from orchestrator_worker.terminal import Terminal
 from orchestrator_worker.transcript import Transcript
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from orchestrator_worker.worker import Worker
 
 _RETRY_SECS = 0.1
+_COMPLAINT_BYTES = 4096
 _SIGNPOST = """\
 This step runs in session {0}.
   Its output:   orchestrator agent session read {0} --follow
@@ -48,6 +51,7 @@ class TerminalRun(Run):
         self._transcript = Transcript(assignment, worker.link, worker.home.path)
         self._output_file = f"{worker.home.path}/{assignment.run}.output.json"
         self._terminal: Terminal | None = None
+        self._last_shown = b""
         self._order: Order = "keep"
         self._session_end: SessionEnd | None = None
         self._has_news = asyncio.Event()
@@ -82,10 +86,23 @@ class TerminalRun(Run):
         error = "[worker_lost] the process that supervised its session died"
         self._end(Result(self.assignment.run, "exited", Exit.SIGNALLED, error), is_lost=True)
 
+    def _confine(self, sandbox: Sandbox, prepared: launch.Launch) -> launch.Launch:
+        Path(self._output_file).touch(mode=0o600)
+        self._reach = self._reach._replace(writable=(*self._reach.writable, self._output_file))
+        return super()._confine(sandbox, prepared)
+
+    def _complaints(self) -> str:
+        return self._last_shown.decode(errors="replace").replace("\r", "")
+
+    def _show(self, data: bytes) -> None:
+        if self._sandbox:
+            self._last_shown = (self._last_shown + data)[-_COMPLAINT_BYTES:]
+        self._transcript.take(data)
+
     def _start(self, prepared: launch.Launch | str) -> None:
         if not isinstance(prepared, str):
             try:
-                self._terminal = Terminal(self._transcript.take)
+                self._terminal = Terminal(self._show)
             except OSError as error:
                 prepared = f"could not be given a terminal: {error}"
             else:

@@ -26,17 +26,16 @@ def test_warnings(project):
     project.agent("sh -c 'agent {prompt}'", promptDelivery="file", capabilities=["qa"])
     project.apply(
         resource("StepTemplate", "t", prompt="{typo}"),
-        resource("ExecutionProfile", "caged", mode="sandbox"),
         resource("Workspace", "own", work_dir=".", self_referential=True),
     )
-    step = {"id": "look", "type": "qa", "template": "t", "execution_profile": "caged"}
+    step = {"id": "look", "type": "qa", "template": "t"}
     project.workflow(step | {"prehook": {"when": "unset"}})
 
     status, failed = check(project)
 
     assert (status, set(failed.values())) == (0, {"warning"})
     assert sorted(failed) == [
-        *("cel_unknown_variable", "execution_profile_backend_support"),
+        "cel_unknown_variable",
         *("prompt_delivery_missing_placeholder", "prompt_delivery_placeholder_ignored"),
         *("qa_targets_missing", "self_ref.auto_rollback_required"),
         *("self_ref.checkpoint_strategy_required", "self_ref.self_test_required"),

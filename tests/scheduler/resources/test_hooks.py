@@ -5,6 +5,7 @@ import pytest
 from orchestrator_bus import Code
 from support.install import Project, is_alive, until, wait_for
 from support.resources import apply, definition, instance, problems, refusal
+from support.sandboxes import able, require_bubblewrap, writable
 
 NOTE = 'echo "$RESOURCE_ACTION $RESOURCE_KIND/$RESOURCE_NAME $RESOURCE_SPEC" >> ledger'
 
@@ -179,3 +180,15 @@ def test_a_slow_hook_holds_up_only_custom_resources_and_two_applies_create_once(
 
     assert [each.wait(60) for each in both] == [0, 0]
     assert hooked.lines("ledger") == ["create Gate/a {}"]
+
+
+def test_the_policy_s_profile_confines_hooks(hooked):
+    require_bubblewrap()
+    out, secrets = hooked.path / "out", hooked.install.data.secrets
+    profile = {"mode": "sandbox", "readable_paths": [str(hooked.path)], **writable(out)}
+    hooked.policy(execution_profile=profile)
+    hooked.hook(f"({able('touch beside', f'ls {secrets}')}; echo $RESOURCE_NAME) > out/said")
+
+    hooked.apply(instance("Gate", "a"))
+
+    assert hooked.lines("out/said") == ["no", "no", "a"]

@@ -95,7 +95,7 @@ def check_resumes(seed):
         for _ in range(3):
             for owner, step_id in starts(play(before.resume(place, mode), rng, 0.3)):
                 assert step_id in said["steps_to_run"] + said["steps_that_may_run"], case
-                is_safe = plan.workflow.is_replay_safe(plan.step_by_id[step_id])
+                is_safe = plan.side_effects(plan.step_by_id[step_id]).is_replay_safe
                 if not is_safe and step_id in before.past.begun.get(owner, ()):
                     assert any(f"'{step_id}'" in e for e in said["elevation_reasons"]), case
         yield mode, bool(said["elevation_reasons"])

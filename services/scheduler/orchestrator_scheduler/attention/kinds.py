@@ -33,6 +33,10 @@ KINDS: dict[Kind, About] = {
         "Remove the cause, then try it again.",
         ("retry_failed_item",),
     ),
+    "sandbox_denied": About(
+        "A sandbox stopped a step",
+        "See what it tried. If it may, change the profile and create the task again.",
+    ),
     "approval_required": About("A step waits for approval", "Approve or reject it.", _DECIDE),
     "agent_question": About("An agent has a question", "Answer it, or reject it.", _DECIDE),
     "policy_blocked": About(

@@ -50,16 +50,12 @@ def _defaulted_scopes(workflow: Workflow, _: ProjectView) -> Iterator[Problem]:
             yield _about(step, message, "Write `scope: item`, or `scope: task` if that is meant.")
 
 
-def _sandboxes(workflow: Workflow, view: ProjectView) -> Iterator[Problem]:
-    for _, step in workflow.enabled_steps():
-        profile = view.specs(ExecutionProfile).get(step.execution_profile or "")
-        if profile and profile.mode == "sandbox":
-            message = "will fail, since this version cannot enforce a sandbox"
-            yield _about(step, message, "Use the profile `host` if it may run unconfined.")
-
-
-def _undeclared_effects(workflow: Workflow, _: ProjectView) -> Iterator[Problem]:
-    effects = {step.id: workflow.side_effects(step) for _, step in workflow.enabled_steps()}
+def _undeclared_effects(workflow: Workflow, view: ProjectView) -> Iterator[Problem]:
+    profiles = view.specs(ExecutionProfile)
+    effects = {
+        step.id: workflow.side_effects(step, sandbox=profiles.get(workflow.profile_of(step)))
+        for _, step in workflow.enabled_steps()
+    }
     if ids := [name for name, e in effects.items() if not (e.is_declared or e.is_replay_safe)]:
         message = f"pauses for a person if a worker is lost during: {', '.join(ids):.300}"
         yield Problem(
@@ -120,7 +116,6 @@ def _missing_placeholder(agent: Agent) -> Iterator[Problem]:
 WORKFLOW_RULES: dict[str, tuple[str, Callable[[Workflow, ProjectView], Iterator[Problem]]]] = {
     "template_unknown_var": ("prompts", _unknown_variables),
     "step_scope_defaulted": ("steps", _defaulted_scopes),
-    "execution_profile_backend_support": ("safety", _sandboxes),
     "side_effect_class_undeclared": ("safety", _undeclared_effects),
     "session_control_disabled": ("steps", _sessions_out_of_reach),
     "approval_not_awaited": ("safety", _unawaited_approvals),

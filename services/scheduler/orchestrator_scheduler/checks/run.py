@@ -16,12 +16,14 @@ from orchestrator_bus.operations.checks import (
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.kinds import KINDS
 from orchestrator_core.manifests.model import Model
+from orchestrator_core.manifests.policy import ExecutionProfile
 from orchestrator_core.manifests.report import Report
 from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.manifests.workspace import Workspace
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
+from orchestrator_scheduler.checks import sandboxes
 from orchestrator_scheduler.checks.rules import AGENT_RULES, WORKFLOW_RULES, Problem
 from orchestrator_scheduler.engine.self_reference import unmet_rules
 from orchestrator_scheduler.resources.references import check_spec
@@ -36,14 +38,21 @@ _MOST_PER_RULE = 50  # For one resource.
 async def run_checks(scheduler: Scheduler, call: Call, request: RunChecks) -> Checks:
     project = call.subject.project
 
-    def look(_: Batch) -> tuple[list[Check], dict[str, Workspace]]:
+    def look(_: Batch) -> tuple[list[Check], dict[str, Workspace], dict[str, ExecutionProfile]]:
         scheduler.catalog.require_project(project)
         if request.workflow:
             scheduler.catalog.get(project, KINDS["Workflow"], request.workflow)
         view = ProjectView(scheduler.catalog, project)
-        return list(_stored(view, request.workflow)), view.specs(Workspace)
+        profiles = sandboxes.in_use(view, request.workflow)
+        return list(_stored(view, request.workflow)), view.specs(Workspace), profiles
 
-    checks, workspaces = await scheduler.look(look)
+    checks, workspaces, profiles = await scheduler.look(look)
+    for name, profile in profiles.items():
+        rule, problems = (
+            "execution_profile_backend_support",
+            await sandboxes.problems(scheduler.fleet, profile),
+        )
+        checks += _results("safety", rule, "warning", f"executionprofile '{name}'", problems)
     for name, workspace in sorted(workspaces.items()):
         checks += await _files(scheduler, f"workspace '{name}'", workspace)
     failed = [each["severity"] for each in checks if not each["passed"]]
@@ -97,7 +106,8 @@ def _references(scope: str, spec: Model, view: ProjectView) -> Iterator[Check]:
 
 
 async def _files(scheduler: Scheduler, scope: str, workspace: Workspace) -> list[Check]:
-    root = workspace.work_dir
+    if not (root := workspace.work_dir):  # Each task is given its own.
+        return []
     targets = {os.path.join(root, each): each for each in workspace.qa_targets}
     missing = await scheduler.fleet.ask(FindMissing(directories=[root, *targets]))
     if missing is None:

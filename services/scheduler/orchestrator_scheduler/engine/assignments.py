@@ -5,7 +5,7 @@ from orchestrator_core.manifests.policy import RunnerPolicy
 from orchestrator_core.manifests.safety import Safety
 from orchestrator_core.manifests.step import Step
 from orchestrator_core.templates import names_in
-from orchestrator_scheduler.engine import tickets
+from orchestrator_scheduler.engine import sandboxes, tickets
 from orchestrator_scheduler.engine.selection import Candidate
 from orchestrator_scheduler.engine.state import Run, Task
 from orchestrator_scheduler.engine.variables import Variables
@@ -58,6 +58,8 @@ def assign(task: Task, run: Run, chosen: Candidate | None, runner: RunnerPolicy)
         keeps_report=job.kind == "planner",
         watches_all_but=plan.workspace.spared if watches else None,
     )
+    if plan.sandboxes:
+        assignment.sandbox = sandboxes.profile_for(plan, step)
     if step.tty:
         _put_on_terminal(assignment, step, step.timeout_secs or agent_timeout, safety)
     return assignment

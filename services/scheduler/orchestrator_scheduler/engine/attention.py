@@ -27,6 +27,7 @@ _EXPLAINING: tuple[Kind, ...] = (*FAILURES, "task_spawn_failed", "policy_blocked
 _HOW: dict[Kind, str] = {
     "step_failed": "failed",
     "stalled": "ran out of time",
+    "sandbox_denied": "was stopped by its sandbox",
     "retry_exhausted": "failed each time that it was tried",
 }
 
@@ -146,7 +147,7 @@ def _raise_marks(turn: Turn, item: Item) -> None:
 def _kind(task: Task, item: Item, step_id: str | None, mark: Mark) -> Kind | None:
     lineage = task.plan.lineage(task.plan.step_by_id[step_id]) if step_id else []
     was_retried = any(each.retry and each.retry.max_attempts > 1 for each in lineage)
-    if mark.kind in _HOW and (was_retried or item.status == "blocked"):
+    if mark.kind in ("step_failed", "stalled") and (was_retried or item.status == "blocked"):
         return "retry_exhausted"
     return mark.kind
 

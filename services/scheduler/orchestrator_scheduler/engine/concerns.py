@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 
 from orchestrator_bus.operations.attention import Kind
 
-FAILURES: tuple[Kind, ...] = ("step_failed", "stalled", "retry_exhausted")
+FAILURES: tuple[Kind, ...] = ("step_failed", "stalled", "retry_exhausted", "sandbox_denied")
 DECISIONS: tuple[Kind, ...] = ("approval_required", "agent_question")  # A step waits on these.
 OUTLASTING: tuple[Kind, ...] = ("low_confidence", "task_spawn_failed")  # The end of their task.
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from orchestrator_core.expression_limits import Meter
 from orchestrator_core.expressions import MISSING, ExpressionError, compile_expression
+from orchestrator_scheduler.engine import sandboxes
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.standing import Standing
 from orchestrator_scheduler.engine.state import Item
@@ -80,8 +81,8 @@ def typed(text: str) -> object:
         return text
 
 
-def _constant(value: object) -> Fact:
-    return lambda _: value
+def _of_denials(field: str) -> Fact:
+    return lambda it: getattr(sandboxes.tally(it.task, it.variables.subject), field)
 
 
 def _of_role(role: str, field: str) -> Fact:
@@ -136,10 +137,9 @@ FACTS: dict[str, Fact] = {
     "self_referential_safe": lambda it: not it.variables.subject.is_unsafe,
     "self_referential_safe_scenarios": lambda it: it.variables.subject.safe_scenarios,
     "self_test_passed": _of_role("self_test", "passed"),
-    # No step runs in a sandbox, so none is denied anything by one.
-    "sandbox_denied_count": _constant(0),
-    "last_sandbox_denied": _constant(False),
-    "last_sandbox_denial_reason": _constant(None),
+    "sandbox_denied_count": _of_denials("denials"),
+    "last_sandbox_denied": _of_denials("is_last"),
+    "last_sandbox_denial_reason": _of_denials("reason"),
     "vars": lambda it: it.variables.everything(),
     "context": lambda it: {name: it.lookup(name) for name in FACTS if name != "context"},
 }

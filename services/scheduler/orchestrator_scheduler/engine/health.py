@@ -43,7 +43,9 @@ class Health:
         for tally in (self.overall, self.by_capability.setdefault(capability, Tally())):
             tally.add(result.exit_code == 0)
         self.total_ms += result.duration_ms
-        is_error = result.exit_code in _INFRASTRUCTURE or bool(result.findings.invalid)
+        is_error = result.exit_code in _INFRASTRUCTURE or bool(
+            result.findings.invalid or result.findings.denial
+        )
         self.consecutive_errors = self.consecutive_errors + 1 if is_error else 0
         if self.consecutive_errors >= policy.disease_threshold and policy.disease_duration_hours:
             self.diseased_until = now + 3600 * policy.disease_duration_hours

@@ -21,6 +21,7 @@ from orchestrator_scheduler.engine import (
     loops,
     outcomes,
     ranking,
+    sandboxes,
     self_reference,
     spawning,
     stages,
@@ -53,6 +54,7 @@ JOBS: dict[str, Handlers] = {
     "end_cycle": Handlers(loops.end_cycle),
     "decide": Handlers(loops.decide),
     "verdict": Handlers(lifecycle.judge),
+    "remove_home": Handlers(answered=sandboxes.note_home_removed),
     # Steps.
     "steps": Handlers(steps.take_next),
     "step": Handlers(steps.begin, ended=outcomes.record),

@@ -14,6 +14,7 @@ from orchestrator_scheduler.engine import (
     recovery,
     rewinding,
     runs,
+    sandboxes,
     starting,
     worktrees,
 )
@@ -28,6 +29,8 @@ def advance(task: Task, given: inputs.Input, now: float) -> Effects:
     _take(turn, given)
     recovery.weigh_losses(turn)
     lanes.walk(turn)
+    if task.plan.home:
+        sandboxes.remove_home_if_done(turn)
     if task.traffic.deciding:
         approvals.set_alarm(turn)
     worktrees.tidy_if_ended(turn)

@@ -60,7 +60,7 @@ def ships(task: Task, step: Step) -> bool:
     if step.mode == "approval":  # To skip it would be to approve it.
         return False
     is_unguarded = step.mode == "command" and step.role is None and step.prehook is None
-    return _is_git_ops(step) or (is_unguarded and not task.plan.workflow.is_replay_safe(step))
+    return _is_git_ops(step) or (is_unguarded and not task.plan.side_effects(step).is_replay_safe)
 
 
 def _is_git_ops(step: Step) -> bool:

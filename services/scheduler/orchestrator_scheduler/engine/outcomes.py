@@ -12,6 +12,7 @@ from orchestrator_scheduler.engine import (
     marks,
     retries,
     runs,
+    sandboxes,
     spawning,
     step_events,
     tickets,
@@ -33,6 +34,8 @@ def record_builtin(
 def record(turn: Turn, lane: Lane, result: Result) -> None:
     task, step, sheet = turn.task, turn.task.step_of(lane.job), turn.task.sheet(lane.item)
     step_events.causes(turn, lane, step, result)
+    if task.plan.sandboxes:
+        sandboxes.note(turn, lane, step, result)
     if result.exit_code and retries.try_again(turn, lane, step, result):
         return
     if step.id in sheet.spent:  # In an earlier cycle. What counts is how it ends now.
@@ -50,6 +53,8 @@ def record(turn: Turn, lane: Lane, result: Result) -> None:
         marks.lift(task, lane, step, is_clean=not reported)
         if step.mode == "init_once":
             sheet.spend(step.id)
+        if reported and task.plan.home:  # There is no ticket file to keep its item from passing.
+            marks.leave(task, lane, step, "it reported a ticket").repairable = True
     else:
         details = _fail(task, lane, step, result)
     if result.tickets and result.tickets.error:  # A ticket that is lost would hide a failure.
@@ -86,6 +91,8 @@ def _fail(task: Task, lane: Lane, step: Step, result: Result) -> dict[str, Any]:
 def _kind_of(lane: Lane, result: Result) -> Kind | None:
     if "decision" in lane.job.data or lane.job.data.get("is_explained"):
         return None
+    if result.findings.denial:
+        return "sandbox_denied"
     is_late = result.ending == "stalled" or result.exit_code == Exit.TIMED_OUT
     return "stalled" if is_late else "step_failed"
 

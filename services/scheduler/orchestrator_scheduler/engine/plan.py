@@ -5,12 +5,13 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal
 
+from orchestrator_bus.operations.sandbox import TaskHome
 from orchestrator_core.expressions import compile_expression
 from orchestrator_core.manifests.dependencies import waits_for
 from orchestrator_core.manifests.policy import ExecutionProfile
 from orchestrator_core.manifests.safety import Invariant
 from orchestrator_core.manifests.step import Behavior, Prehook, Scope, Step, walk
-from orchestrator_core.manifests.workflow import Workflow
+from orchestrator_core.manifests.workflow import SideEffects, Workflow
 from orchestrator_core.manifests.workspace import Workspace
 from orchestrator_core.templates import PREVIOUS_OUTPUT, names_in
 
@@ -50,6 +51,7 @@ class Plan:
     variables: dict[str, str] = field(default_factory=dict)  # From `--set`.
     target_files: list[str] = field(default_factory=list)
     sandboxes: dict[str, ExecutionProfile] = field(default_factory=dict)  # Those in use, by name.
+    home: TaskHome | None = None  # In a workspace of kind `task`.
     path: str | None = None  # PATH, if the task brought its own.
     depth: int = 0  # How many tasks it is descended from.
 
@@ -140,12 +142,18 @@ class Plan:
         return [each for _, each in walk([step], only_enabled=True) if each.mode == "approval"]
 
     def profile_of(self, step: Step) -> str:
-        named = (each.execution_profile for each in self.lineage(step))
-        return next(filter(None, named), "host")
+        return self.workflow.profile_of(step)
 
     def sandbox_of(self, step: Step) -> ExecutionProfile | None:
         """None for a step that runs on the host."""
         return self.sandboxes.get(self.profile_of(step)) if self.sandboxes else None
+
+    def side_effects(self, step: Step, applied: Workflow | None = None) -> SideEffects:
+        return self.workflow.side_effects(step, applied, self.sandbox_of(step))
+
+    @property
+    def has_private_directory(self) -> bool:
+        return bool(self.home and self.home.is_private)
 
     def prompt_of(self, step: Step) -> str:
         own = step.prompt if isinstance(step, ExtraStep) else self.prompts.get(step.template or "")
@@ -176,6 +184,8 @@ class Plan:
 
     @cached_property
     def uses_tickets(self) -> bool:
+        if self.home:
+            return False
         return self.workflow.adaptive.enabled or any(
             step.role in ("qa", "fix", "retest")
             or step.mode == "ticket_scan"
@@ -193,7 +203,7 @@ class Plan:
     def item_source(self) -> Literal["target_files", "anchor", "tickets", "qa_targets"]:
         if self.target_files:
             return "target_files"
-        if not self.item_steps or "ticket_paths" in self.variables:
+        if self.home or not self.item_steps or "ticket_paths" in self.variables:
             return "anchor"
         fixes = any(step.role == "fix" for step in self.item_steps)
         scans = any(step.mode == "ticket_scan" for step in self.steps)

@@ -88,9 +88,6 @@ def _refusal(
         which = f"agent named {agent}" if agent else "agent"
         lack = f"no enabled {which} has the capability '{capability}'"
         return int(Exit.NO_AGENT), f"[no_agent_available] {lack}"
-    if task.plan.sandboxes and (profile := task.plan.profile_of(step)) in task.plan.sandboxes:
-        lack = f"profile '{profile}' asks for a sandbox, which this version cannot enforce"
-        return int(Exit.STALLED), f"[unsupported_backend_feature] {lack}"
     if chosen and chosen.environment.error:
         return int(Exit.NOT_STARTED), chosen.environment.error
     if violation := offer.runner.violation():

@@ -58,7 +58,7 @@ def finished(turn: Turn, lane: Lane, step: Step, result: Result, **details: Any)
         test_failures=findings.test_failures,
         execution_profile=profile,
         execution_mode="sandbox" if is_sandboxed else "host",
-        sandbox_denied=False,
+        sandbox_denied=findings.denial is not None,
         **findings.notes,
         **details,
     )

@@ -79,6 +79,8 @@ async def get(scheduler: Scheduler, call: Call, request: GetHandoff) -> Handoff:
     query = query.where(handoffs.c.id == request.id.replace("\0", ""))
     if call.caller.project:
         query = query.where(handoffs.c.project == call.caller.project)
+    if call.caller.only_task:
+        query = query.where(handoffs.c.task_id == call.caller.only_task)
     if stored := await scheduler.database.read(lambda connection: connection.scalar(query)):
         snapshot: Handoff = unpack(stored)
         return snapshot

@@ -22,6 +22,7 @@ from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch
 from orchestrator_core.times import format_time
 from orchestrator_scheduler import counters, tables
+from orchestrator_scheduler.resources.file_sharing import FileSharing
 from orchestrator_scheduler.secrets.vault import Vault
 
 Spec = TypeVar("Spec", bound=Model)
@@ -62,7 +63,8 @@ def _rank(resource: Resource) -> tuple[float, str]:
 
 
 class Catalog:
-    def __init__(self, database: Database, vault: Vault) -> None:
+    def __init__(self, database: Database, vault: Vault, file_sharing: FileSharing) -> None:
+        self.file_sharing = file_sharing
         self._vault = vault
         self._upsert = database.upsert(tables.resources)
         self._shelves: dict[tuple[str, str], dict[str, Resource]] = {}

@@ -7,16 +7,16 @@ from typing import Literal, NamedTuple
 
 import structlog
 
-from orchestrator_bus.errors import Code, Diagnostic, OrchestratorError
+from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.run_command import RunCommand
 from orchestrator_core.manifests.custom import CustomResource, CustomResourceDefinition
 from orchestrator_core.manifests.documents import Definitions
 from orchestrator_core.manifests.plugins import PluginPolicy
-from orchestrator_core.manifests.reader import Map, ParseError, read_documents
 from orchestrator_core.manifests.report import Report
 from orchestrator_core.projects import SYSTEM_PROJECT
 from orchestrator_core.runtime.call import Call
 from orchestrator_scheduler.resources.catalog import Resource
+from orchestrator_scheduler.resources.settings_files import read_settings
 from orchestrator_scheduler.scheduler import Scheduler
 
 Action = Literal["create", "update", "delete"]
@@ -101,6 +101,8 @@ def _prepare(scheduler: Scheduler, policy: PluginPolicy, hook: _Hook) -> RunComm
     request = scheduler.commands.prepare(hook.project, hook.command, hook.inputs)
     withheld = tuple(policy.env_deny_prefixes)
     request.env_allowlist = [e for e in request.env_allowlist or () if not e.startswith(withheld)]
+    if policy.execution_profile and policy.execution_profile.mode == "sandbox":
+        request.sandbox = policy.execution_profile.for_worker()
     if policy.enforce_on_hooks:
         request.timeout_secs = min(request.timeout_secs, policy.max_timeout_secs)
     return request
@@ -108,25 +110,5 @@ def _prepare(scheduler: Scheduler, policy: PluginPolicy, hook: _Hook) -> RunComm
 
 def _read_policy(file: Path) -> PluginPolicy:
     """It is read for each use. Without a policy that we understand, everything is denied."""
-    found: list[Diagnostic] = []
-    try:
-        (source, _), *others = read_documents(file.read_bytes())
-        if others or not isinstance(source, Map):
-            raise ParseError("it is not one mapping", None, "Write `key: value` lines.")
-        policy = PluginPolicy.model_validate(source, context=Report(found, None, source))
-    except OSError as error:
-        problem = f"cannot read {file}: {error.strerror}"
-        remedy = "Create it, with the commands that may run under `allowed_command_prefixes`."
-    except ParseError as error:
-        problem, remedy = f"{file}:{error.line or 1}: {error}", error.remedy
-    else:
-        if first := next((each for each in found if each["level"] == "error"), None):
-            problem = f"{file}:{first['line']}: {first['field']} {first['message']}"
-            remedy = first["remedy"]
-        elif policy.execution_profile and policy.execution_profile.model_dump(
-            exclude_defaults=True
-        ):
-            problem, remedy = f"{file} asks for a sandbox, which hooks lack", "Use `mode: host`."
-        else:
-            return policy
-    raise OrchestratorError(Code.PLUGIN_POLICY_DENIED, problem, remedy)
+    remedy = "Create it, with the commands that may run under `allowed_command_prefixes`."
+    return read_settings(file, PluginPolicy, Code.PLUGIN_POLICY_DENIED, remedy)

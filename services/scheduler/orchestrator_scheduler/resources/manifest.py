@@ -76,6 +76,12 @@ async def _place_workspace(
     if work_dir is None:
         return
     document.spec = workspace.model_copy(update={"work_dir": work_dir})
+    if workspace.kind == "task":
+        try:
+            scheduler.catalog.file_sharing.require_shareable(f"is {work_dir}, which", work_dir)
+        except OrchestratorError as error:
+            document.report.error(error.code, ("spec", field), error.message, error.remedy)
+            return
     paths = [("qa_targets", path) for path in workspace.qa_targets]
     paths += [("ticket_dir", workspace.tickets), ("artifacts_dir", workspace.artifacts)]
     for problem in await scheduler.fleet.ask(CheckWorkspace(work_dir=work_dir, paths=paths)) or ():

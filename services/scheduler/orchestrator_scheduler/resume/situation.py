@@ -32,7 +32,7 @@ class Situation:
         return self._cuts[step_id]
 
     def side_effects(self, step: Step) -> SideEffects:
-        return self.task.plan.workflow.side_effects(step, self.applied)
+        return self.task.plan.side_effects(step, self.applied)
 
     def owner(self, step: Step, item: Item) -> Owner:
         return item.path if is_of_items(self.task.plan, step) else None

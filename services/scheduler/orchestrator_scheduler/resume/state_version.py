@@ -75,7 +75,7 @@ async def version_of(scheduler: Scheduler, stored: Stored) -> Version:
     except OrchestratorError as error:
         doubt = OrchestratorError(Code.STALE_STATE, error.message, "Put it back, and try again.")
     applied = await scheduler.look(lambda _: applied_workflow(scheduler, stored.row))
-    classes = [(step.id, plan.workflow.side_effects(step, applied).kind) for step in plan.steps]
+    classes = [(step.id, plan.side_effects(step, applied).kind) for step in plan.steps]
     text = canonical_hash([stored.digest, classes, files])[:32]
     return Version(f"unverified-{text}" if doubt else text, applied, doubt)
 

@@ -7,6 +7,7 @@ from sqlalchemy import select
 
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.broker import ListServices
+from orchestrator_bus.operations.sandbox import RemoveTaskHome
 from orchestrator_bus.operations.tasks import (
     CancelTask,
     DeleteTask,
@@ -163,6 +164,10 @@ async def _remove_files(scheduler: Scheduler, task_id: str, plan: Plan) -> None:
     workspace = plan.workspace
     await asyncio.to_thread(scheduler.log_files.remove, task_id)
     with suppress(OrchestratorError):
+        # A task that was resumed from another works in that one's directory.
+        in_use = (task.plan.workspace.work_dir for task in scheduler.board.tasks.values())
+        if plan.has_private_directory and workspace.work_dir not in in_use:
+            await scheduler.fleet.ask(RemoveTaskHome(work_dir=workspace.work_dir))
         await scheduler.fleet.ask(
             RemoveSpills(
                 work_dir=workspace.work_dir, artifacts_dir=workspace.artifacts, task=task_id

@@ -19,7 +19,12 @@ _TASKS, _ITEMS = (
 
 def find_task(connection: Connection, call: Call, prefix: str) -> Record:
     row = _by_prefix(connection, _TASKS, "task", prefix)
-    if not row or call.caller.project not in (None, row.project):
+    caller = call.caller
+    if (
+        not row
+        or caller.project not in (None, row.project)
+        or caller.only_task not in (None, row.id)
+    ):
         remedy = "List them with: orchestrator task list"
         raise OrchestratorError(Code.NOT_FOUND, f"task not found: {prefix:.60}", remedy)
     return row

@@ -22,6 +22,8 @@ async def match(scheduler: Scheduler, call: Call, request: MatchTasks) -> list[T
         query = query.where(tasks.c.id >= prefix, tasks.c.id < prefix + "g")
     if call.caller.project:
         query = query.filter_by(project=call.caller.project)
+    if call.caller.only_task:
+        query = query.filter_by(id=call.caller.only_task)
 
     def read(connection: Connection) -> list[TaskMatch]:
         rows = connection.execute(query)

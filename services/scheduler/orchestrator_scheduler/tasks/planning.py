@@ -23,6 +23,7 @@ from orchestrator_scheduler.engine.spawning import inherited_limits
 from orchestrator_scheduler.engine.state import Task
 from orchestrator_scheduler.resources.catalog import Catalog, Spec
 from orchestrator_scheduler.resources.view import ProjectView
+from orchestrator_scheduler.tasks import task_workspaces
 
 _MAX_VARIABLE_BYTES = 8 * 2**20
 
@@ -67,6 +68,8 @@ def draft(view: ProjectView, request: TaskRequest, path: str | None = None) -> D
         sandboxes={name: each for name, each in profiles.items() if each.mode == "sandbox"},
         path=path,
     )
+    if workspace.kind == "task":
+        plan = task_workspaces.settle_in(plan, view.catalog.file_sharing)
     return Draft(request.name or name, project, workspace_name, workflow_name, plan)
 
 

@@ -48,6 +48,8 @@ async def list_tasks(scheduler: Scheduler, call: Call, request: ListTasks) -> Ta
             query = select(tasks).where(tasks.c.id.in_(running), tasks.c.status == "running")
     elif request.status:
         query = query.where(NOT_RUNNING)
+    if call.caller.only_task:
+        query = query.where(tasks.c.id == call.caller.only_task)
 
     def read(connection: Connection) -> TaskPage:
         rows, page = read_page(connection, query, tasks.c.number, request, newest_first=True)

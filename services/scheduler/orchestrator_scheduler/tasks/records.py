@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection, select
 
 from orchestrator_bus.envelope import pack, unpack
+from orchestrator_bus.operations.sandbox import TaskHome
 from orchestrator_bus.operations.workspaces import Worktree
 from orchestrator_core.manifests.policy import ExecutionProfile
 from orchestrator_core.manifests.workflow import Workflow
@@ -126,6 +127,7 @@ def load_plan(connection: Connection, task_id: str) -> Plan:
     stored["workspace"] = Workspace.model_validate(stored["workspace"])
     profiles = stored["sandboxes"].items()
     stored["sandboxes"] = {name: ExecutionProfile.model_validate(each) for name, each in profiles}
+    stored["home"] = stored["home"] and TaskHome(**stored["home"])
     return Plan(**stored)
 
 

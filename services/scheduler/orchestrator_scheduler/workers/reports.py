@@ -122,4 +122,4 @@ def _lose(scheduler: Scheduler, task: Task, run: Run) -> None:
 
 def _replay_safe(scheduler: Scheduler, task: Task, run: Run) -> bool:
     applied = scheduler.catalog.specs(task.project, Workflow).get(task.workflow)
-    return task.plan.workflow.side_effects(run.step, applied).is_replay_safe
+    return task.plan.side_effects(run.step, applied).is_replay_safe

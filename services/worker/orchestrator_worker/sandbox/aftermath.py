@@ -1,0 +1,83 @@
+"""What has to be done on the host once a sandbox that could write to its workspace has ended.
+
+It is written down before the step starts, so that the next worker does it if this one dies.
+"""
+
+import json
+import os
+import shutil
+import stat
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import structlog
+
+from orchestrator_bus.errors import OrchestratorError
+from orchestrator_worker.home import Home
+from orchestrator_worker.sandbox import nested, private_git
+from orchestrator_worker.sandbox.checkout import Checkout
+from orchestrator_worker.sandbox.layout import Layout
+
+log = structlog.get_logger()
+
+PREFIX = "sandbox-"  # Of a sandbox's directory in the worker's.
+_NOTE = "aftermath.json"
+
+
+@dataclass
+class Aftermath:
+    trees: list[str]
+    spared: list[str]  # What it could not write, or was expressly allowed to.
+    checkout: Checkout | None
+    loan: private_git.Loan | None = None
+
+    @classmethod
+    def prepare(cls, layout: Layout, trees: list[str], directory: Path) -> "Aftermath":
+        mounts, found = layout.mounts, layout.checkout
+        spared = {*mounts.of_kind("read"), *mounts.of_kind("hidden")}
+        spared.update(path for path in mounts.of_kind("write") if path.endswith("/.git"))
+        for tree in trees:
+            for path in nested.find(tree, spared):
+                if not os.path.islink(path):
+                    spared.add(path)
+                    mounts.guard(path)
+        made = cls(trees, sorted(spared), found)
+        is_lent = found and found.is_linked and mounts.kind_at(found.git_dir) != "write"
+        if found and is_lent and layout.directory in trees:
+            made.loan = private_git.lend(found, directory / "git")
+            if made.loan:
+                mounts.substitute(found.git_dir, str(directory / "git"))
+        (directory / _NOTE).write_text(json.dumps(asdict(made)))
+        return made
+
+    def settle(self, directory: Path) -> None:
+        own_git_dir, spared = self.checkout and self.checkout.common_dir, set(self.spared)
+        for path in {path for tree in self.trees for path in nested.find(tree, spared)}:
+            log.info("repository_disarmed", path=ascii(path))
+            with suppress(FileNotFoundError):  # It lay in one that was set aside.
+                nested.disarm(path, own_git_dir or None)
+        if self.checkout and self.loan:
+            private_git.take_back(self.checkout, directory / "git", self.loan)
+
+
+def settle_leftovers(home: Home) -> None:
+    for note in home.path.glob(f"{PREFIX}*/{_NOTE}"):
+        try:
+            trees, spared, checkout, loan = json.loads(note.read_text()).values()
+            found, lent = checkout and Checkout(*checkout), loan and private_git.Loan(*loan)
+            Aftermath(trees, spared, found, lent).settle(note.parent)
+        except (OSError, ValueError, OrchestratorError):
+            log.exception("sandbox_not_settled")
+
+
+def remove_tree(directory: str | Path) -> None:
+    """Steps leave directories that cannot be written, as Go's module cache does."""
+    shutil.rmtree(directory, ignore_errors=True)
+    if os.path.isdir(directory):
+        os.chmod(directory, stat.S_IRWXU)
+        for parent, names, _ in os.walk(directory):
+            for path in (os.path.join(parent, name) for name in names):
+                if not os.path.islink(path):
+                    os.chmod(path, stat.S_IRWXU)
+        shutil.rmtree(directory)

@@ -1,0 +1,124 @@
+"""`git commit` in a worktree, with no right to write to its repository.
+
+The step is given a repository of its own in place of the worktree's git directory, which borrows
+the real one's objects. Afterwards its commits and what it staged are checked and taken over. Its
+settings, hooks and other branches never are.
+"""
+
+import os
+import re
+import shutil
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator_worker.git import OWN_IDENTITY, Repository
+from orchestrator_worker.sandbox.checkout import Checkout
+
+_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+
+
+class Loan(NamedTuple):
+    branch: str  # As a ref.
+    tip: str
+
+
+def lend(checkout: Checkout, own: Path) -> Loan | None:
+    """None for a worktree that this cannot be done for, whose git directory stays read-only."""
+    git = _repository(checkout)
+    branch = os.fsdecode((git.git_dir / "HEAD").read_bytes()).strip().removeprefix("ref: ")
+    if (git.git_dir / "modules").exists() or (git.common_dir / "reftable").exists():
+        return None
+    refs = git.run("for-each-ref", "--format=%(objectname) %(refname)") + "\n"
+    if not (tip := _packed(refs, branch)):
+        return None
+    (own / "refs").mkdir(parents=True)
+    _borrow_objects(git, own)
+    (own / "packed-refs").write_bytes(os.fsencode(refs))
+    for name in os.listdir(git.git_dir):
+        if name in ("HEAD", "index", "config.worktree") or name.startswith("sharedindex."):
+            shutil.copy2(git.git_dir / name, own)
+    if (own / "index").exists():
+        os.link(own / "index", own.with_name("index"))  # Git replaces the file when it stages.
+    for name in ("hooks", "info", "shallow", "lfs"):
+        if (git.common_dir / name).exists():
+            (own / name).symlink_to(git.common_dir / name)
+    settings = _identity(checkout) + (git.common_dir / "config").read_bytes()
+    (own / "config").write_bytes(settings + b"\n[core]\nbare = false\n[gc]\nauto = 0\n")
+    return Loan(branch, tip)
+
+
+def take_back(checkout: Checkout, own: Path, loan: Loan) -> None:
+    """Git never runs in the step's repository: it only reads objects and an index from there."""
+    _keep_plain_files(own)
+    head = _read(own / "HEAD").strip().removeprefix("ref: ")
+    tip, index, before = _resolve(own, head) or loan.tip, own / "index", own.with_name("index")
+    has_staged = index.is_file() and not (before.exists() and index.samefile(before))
+    if tip == loan.tip and not has_staged:
+        return
+    git = _repository(checkout)
+    shutil.rmtree(own / "objects" / "info", ignore_errors=True)
+    _borrow_objects(git, own)
+    theirs = git.with_env(GIT_OBJECT_DIRECTORY=str(own / "objects"))
+    if head != loan.branch and theirs.ask("merge-base", "--is-ancestor", loan.tip, tip) is None:
+        tip = loan.tip  # It went elsewhere, and the branch must not lose what it has.
+    staged, earlier = (
+        theirs.with_env(GIT_INDEX_FILE=str(each)).ask("write-tree") for each in (index, before)
+    )
+    if tip == loan.tip and staged in (None, earlier):
+        return
+    staged = staged if staged and index.is_file() else tip
+    with own.with_name("pack").open("w+b") as pack:
+        wanted = f"{tip}\n{staged}\n^{loan.tip}\n"
+        theirs.run_into(pack, "pack-objects", "--revs", "--stdout", "--quiet", stdin=wanted)
+        git.run("unpack-objects", "-q", "--strict", stdin=os.fsdecode(pack.read()))
+    with git.locked(git.git_dir) as git:
+        remedy = "Its files are still there. Let only one step at a time commit in a worktree."
+        git.run("update-ref", "-m", "sandboxed step", loan.branch, tip, loan.tip, remedy=remedy)
+        git.run("read-tree", "--reset", staged)
+
+
+def _repository(checkout: Checkout) -> Repository:
+    top, git_dir, common_dir = map(Path, checkout)
+    return Repository(top, git_dir, common_dir, "")
+
+
+def _borrow_objects(git: Repository, own: Path) -> None:
+    (own / "objects" / "info").mkdir(parents=True)
+    (own / "objects/info/alternates").write_bytes(os.fsencode(f"{git.common_dir}/objects\n"))
+
+
+@lru_cache(maxsize=64)
+def _identity(checkout: Checkout) -> bytes:
+    """The user's own settings are hidden with their home directory."""
+    lines = ["[user]"]
+    for part in ("name", "email"):
+        value = _repository(checkout).ask("config", f"user.{part}")
+        value = value or OWN_IDENTITY[f"GIT_AUTHOR_{part.upper()}"]
+        lines.append('{} = "{}"'.format(part, re.sub(r'["\\\n]', "", value)))
+    return os.fsencode("\n".join(lines) + "\n")
+
+
+def _keep_plain_files(directory: Path) -> None:
+    """A link would have us read a file of the host, and a named pipe would have us wait."""
+    directory.chmod(0o700)
+    for entry in list(os.scandir(directory)):
+        if entry.is_dir(follow_symlinks=False):
+            _keep_plain_files(Path(entry.path))
+        elif not entry.is_file(follow_symlinks=False):
+            os.unlink(entry.path)
+
+
+def _resolve(own: Path, name: str) -> str | None:
+    if name.startswith("refs/") and ".." not in name and "\0" not in name:
+        name = _read(own / name).strip() or _packed(_read(own / "packed-refs"), name) or ""
+    return name if _OBJECT_ID.fullmatch(name) else None
+
+
+def _packed(refs: str, name: str) -> str | None:
+    before, found, _ = refs.partition(f" {name}\n")
+    return before.rpartition("\n")[2] if found else None
+
+
+def _read(file: Path) -> str:
+    return os.fsdecode(file.read_bytes()) if file.is_file() else ""
