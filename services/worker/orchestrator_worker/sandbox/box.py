@@ -82,7 +82,7 @@ class Sandbox:
             return Denial(lack.reason, None, stderr.strip())
         elif self._unsettled and result.exit_code != Exit.INTERRUPTED:
             result.exit_code, result.error = result.exit_code or 1, self._unsettled
-        elif result.exit_code > 0:
+        elif result.exit_code > 0 and (cause or not _is_explained(result)):
             refused = self._proxy.refused if self._proxy else None
             if denial := denials.find(self._profile, result.exit_code, stderr, cause, refused):
                 result.error = denials.explain(denial)
@@ -137,6 +137,11 @@ class Sandbox:
             )
         except (OSError, RecursionError) as error:
             self._unsettled = printable(f"what its sandbox left could not be put in order: {error}")
+
+
+def _is_explained(result: Result) -> bool:
+    """An agent program is refused its telemetry on good days too, so its own account comes first."""
+    return bool(result.driver and result.driver.reason not in ("error", "no_result"))
 
 
 @handles(TrySandbox)

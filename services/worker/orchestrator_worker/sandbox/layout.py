@@ -54,6 +54,8 @@ class Layout:
             if trail in self._writable and not os.path.exists(trail.real):
                 os.makedirs(trail.real)
             self.mounts.set(trail, "write")
+        for source, target, is_writable in reach.mounts:
+            self.mounts.substitute(_mount_point(target), source, "write" if is_writable else "read")
         self.mounts.set(self._data, "hidden")
         self.mounts.pin(self._data.real)
         self._reveal(reach)
@@ -142,6 +144,13 @@ class Layout:
             areas = [area for area in self._changeable if is_under(link, area)]
             if areas and not any(is_under(trail.real, area) for area in areas):
                 raise _way_out(link, areas[0])
+
+
+def _mount_point(path: str) -> str:
+    """Bubblewrap would follow a link that an earlier step had left there."""
+    if os.path.islink(path):
+        os.unlink(path)
+    return os.path.realpath(path)
 
 
 def _way_out(path: str, directory: str) -> CannotStart:

@@ -83,8 +83,8 @@ class Mounts:
             if self._kinds[nearest] == "write" and nearest != "/":
                 self._pinned.add(parent)
 
-    def substitute(self, path: str, source: str) -> None:
-        self._kinds[path], self._sources[path] = "write", source
+    def substitute(self, path: str, source: str, kind: Kind = "write") -> None:
+        self._kinds[path], self._sources[path] = kind, source
 
     def options(self) -> list[str]:
         is_open = self._kinds["/"] == "write"
@@ -96,10 +96,12 @@ class Mounts:
             kind, source = self.kind_at(path), self._sources.get(path, path)
             if kind in _EMPTY:
                 options += ["--tmpfs", path]
-            elif kind != self.kind_at(os.path.dirname(path)) or path in self._pinned:
+            elif (
+                kind != self.kind_at(os.path.dirname(path))
+                or path in self._pinned
+                or source != path
+            ):
                 options += ["--bind-try" if kind == "write" else "--ro-bind-try", source, path]
-            elif source != path:
-                options += ["--bind", source, path]
         for link, text in self._links.items():
             if self.kind_at(link) in _EMPTY:
                 options += ["--symlink", text, link]
