@@ -5,7 +5,7 @@ import pytest
 from orchestrator_bus.operations.tasks import CancelTask
 from support.agents import work
 from support.install import events, resource, wait_for
-from support.sandboxes import able, printed, writable
+from support.sandboxes import printed, writable
 
 LIMITS = {"max_memory_mb": 2048, "max_processes": 128, "max_open_files": 256}
 
@@ -23,14 +23,16 @@ def step(project, model):
 
 
 def test_it_reaches_its_model_through_the_allowlist_and_writes_where_it_may(project, agent, step):
-    agent.will(agent.shell(f"({able('touch beside')}) > out/said"))
+    agent.apply(**({"allowedTools": ["Bash"]} if agent.provider == "claude" else {}))
+    agent.will(agent.shell("touch beside; touch out/made"))
 
-    printed(project.run(step, goal="Work"))
+    log = printed(project.run(step, goal="Work"))
 
-    assert project.lines("out/said") == ["no"]
+    assert [each.name for each in project.path.rglob("*")] == ["out", "made"], log
 
 
 def test_claude_says_what_it_spent_when_it_is_stopped(project, claude, step):
+    claude.apply(allowedTools=["Bash"])
     claude.will(claude.shell("touch out/ready; sleep 600"))
     project.workflow(step)
     task = project.create(goal="Work")
@@ -42,7 +44,6 @@ def test_claude_says_what_it_spent_when_it_is_stopped(project, claude, step):
 
 
 def test_a_model_that_is_not_listed_is_named(project, agent, model):
-    details = project.run(confine(project, "127.0.0.1:1"), goal="Work")
+    details = project.run(confine(project, "127.0.0.1:1") | {"timeout_secs": 15}, goal="Work")
 
-    [event] = events(details, "sandbox_network_blocked")
-    assert event["network_target"] == urlsplit(model.url).netloc
+    assert f"network_allowlist: {urlsplit(model.url).netloc}" in details["task"]["reason"]

@@ -119,3 +119,21 @@ def test_items_commit_in_their_own_worktrees(project, checkout):
 
     assert printed(project.run(step, spec=spec)) == ["no", "no"]
     assert checkout.git("log", "--all", "--format=%s").split().count("Mine") == 2
+
+
+def test_a_workspace_that_is_made_to_look_like_a_git_directory_is_still_searched(project):
+    first = caged(project, "git init -q --bare .", **writable("."))
+    plant = "git config -f config core.fsmonitor x; git init -q a; git -C a config core.fsmonitor x"
+
+    printed(project.run(first, first | {"id": "second", "command": plant}))
+
+    assert "fsmonitor" not in "".join(project.lines("config") + project.lines("a/.git/config"))
+
+
+def test_the_worker_s_own_path_is_read_only(install, own_project):
+    (programs := install.home / "work/.venv/bin").mkdir(parents=True)
+    install.env["PATH"] = f"{programs}:{install.env['PATH']}"
+    project = own_project("--workers=1")
+    command = able("touch .venv/bin/git", "mv .venv old", "touch .venv/other")
+
+    assert printed(project.run(caged(project, command, **writable(".")))) == ["no", "no", "yes"]

@@ -48,6 +48,8 @@ def deciding_step(situation: Situation, place: Place) -> Step:
 def explain(step_id: str, effects: SideEffects) -> str:
     if effects.is_declared:
         return f"step '{step_id}' is declared {effects.kind}"
+    if effects.kind == "workspace_only":
+        return f"step '{step_id}' declares no class, and its sandbox keeps it to the workspace"
     if effects.is_replay_safe:
         return f"step '{step_id}' runs no command"
     return f"step '{step_id}' declares no class, so it is taken as {effects.kind}"

@@ -36,12 +36,12 @@ class Aftermath:
     def prepare(cls, layout: Layout, trees: list[str], directory: Path) -> "Aftermath":
         mounts, found = layout.mounts, layout.checkout
         spared = {*mounts.of_kind("read"), *mounts.of_kind("hidden")}
-        spared.update(path for path in mounts.of_kind("write") if path.endswith("/.git"))
+        spared |= {e for e in mounts.of_kind("write") if e.endswith(".git")} - {layout.directory}
         for tree in trees:
             for path in nested.find(tree, spared):
                 if not os.path.islink(path):
-                    spared.add(path)
                     mounts.guard(path)
+                    spared.update([path] if mounts.kind_at(path) == "read" else [])
         made = cls(trees, sorted(spared), found)
         is_lent = found and found.is_linked and mounts.kind_at(found.git_dir) != "write"
         if found and is_lent and layout.directory in trees:
@@ -52,11 +52,11 @@ class Aftermath:
         return made
 
     def settle(self, directory: Path) -> None:
-        own_git_dir, spared = self.checkout and self.checkout.common_dir, set(self.spared)
+        own_git_dir, spared = self.checkout.common_dir if self.checkout else None, set(self.spared)
         for path in {path for tree in self.trees for path in nested.find(tree, spared)}:
             log.info("repository_disarmed", path=ascii(path))
             with suppress(FileNotFoundError):  # It lay in one that was set aside.
-                nested.disarm(path, own_git_dir or None)
+                nested.disarm(path, own_git_dir)
         if self.checkout and self.loan:
             private_git.take_back(self.checkout, directory / "git", self.loan)
 

@@ -1,9 +1,7 @@
 """One sandbox, around one `Launch`.
 
-sandbox = Sandbox.for_run(home, assignment)    # On the event loop.
-confined = sandbox.wrap(launch, reach)         # In a thread. Give the result to a slot.
-await sandbox.close()                          # Once its processes have ended, in every case.
-sandbox.judge(result, end, stderr)             # If it matters why it failed.
+Make it on the event loop, `wrap` in a thread, and give the result to a slot. Once the processes
+have ended, or if none was started, `close` it. `judge` then says why it failed.
 """
 
 import asyncio
@@ -43,8 +41,9 @@ class Sandbox:
         ours = [f"{assignment.artifacts_dir}/{assignment.task}"]
         ours += [assignment.tickets.directory] if assignment.tickets else []
         paths = tuple(os.path.join(assignment.work_dir, each) for each in ours)
-        worktrees = os.path.join(assignment.work_dir, assignment.artifacts_dir, "worktrees")
-        place = Place(assignment.directory, assignment.work_dir, paths, worktrees)
+        worktrees = os.path.normpath(f"{assignment.artifacts_dir}/worktrees")
+        origin = assignment.work_dir if assignment.worktree else None
+        place = Place(assignment.directory, origin, paths, worktrees)
         return cls(home, assignment.sandbox, place)
 
     def make_directory(self) -> None:
@@ -82,6 +81,13 @@ class Sandbox:
             return Denial(lack.reason, None, stderr.strip())
         elif self._unsettled and result.exit_code != Exit.INTERRUPTED:
             result.exit_code, result.error = result.exit_code or 1, self._unsettled
+        elif result.driver and result.exit_code and self._proxy and self._proxy.has_refused_all:
+            # It never reached its model, and took that for a bad login or an outage.
+            result.driver.reason = "error"
+            result.error = denials.explain(
+                found := Denial("network_allowlist_blocked", self._proxy.refused)
+            )
+            return found
         elif result.exit_code > 0 and (cause or not _is_explained(result)):
             refused = self._proxy.refused if self._proxy else None
             if denial := denials.find(self._profile, result.exit_code, stderr, cause, refused):
@@ -140,7 +146,7 @@ class Sandbox:
 
 
 def _is_explained(result: Result) -> bool:
-    """An agent program is refused its telemetry on good days too, so its own account comes first."""
+    """An agent is refused its telemetry on good days too, so its own account comes first."""
     return bool(result.driver and result.driver.reason not in ("error", "no_result"))
 
 

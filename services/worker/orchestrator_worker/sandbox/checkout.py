@@ -32,17 +32,16 @@ def find(directory: str, homes: list[str]) -> Checkout | None:
     for top in above(directory):
         if top in homes and top != directory:
             break
-        git_dir = named_by(f"{top}/.git")
+        git_dir = os.path.realpath(os.path.join(top, pointer(f"{top}/.git") or ".git"))
         if os.path.isfile(f"{git_dir}/HEAD"):
             common_dir = os.path.join(git_dir, _text(f"{git_dir}/commondir"))
             return Checkout(top, git_dir, os.path.realpath(common_dir))
     return None
 
 
-def named_by(dot_git: str) -> str:
-    """The git directory that a `.git` is, or points at."""
-    pointer = _text(dot_git).removeprefix("gitdir: ").replace("\0", "")
-    return os.path.realpath(os.path.join(os.path.dirname(dot_git), pointer or ".git"))
+def pointer(dot_git: str) -> str:
+    """The git directory that a `.git` file names. Empty if it is no file."""
+    return _text(dot_git).removeprefix("gitdir: ").replace("\0", "")
 
 
 def _text(path: str) -> str:

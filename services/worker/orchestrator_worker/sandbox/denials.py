@@ -34,7 +34,7 @@ _SEARCHED_CHARACTERS = 2**16
 def find(
     profile: Profile, exit_code: int, stderr: str, excess: str | None, refused: str | None
 ) -> Denial | None:
-    """`excess` is the limit that the slot killed it for, and `refused` the proxy's last refusal."""
+    """`excess` is the limit that the slot killed it for, and `refused` what the proxy refused."""
     possible, stderr = _possible(profile), stderr[-_SEARCHED_CHARACTERS:]
     last_line = stderr.rstrip().rpartition("\n")[2]
     if (probe := _PROBE.search(stderr)) and probe[1] in possible:

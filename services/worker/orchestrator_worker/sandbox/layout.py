@@ -23,7 +23,7 @@ class Place(NamedTuple):
     directory: str
     origin: str | None = None  # The workspace, if `directory` is a worktree of it.
     ours: tuple[str, ...] = ()  # What we keep in the workspace, for it to read.
-    worktrees: str | None = None  # Where we keep those of the workspace's items.
+    worktrees: str | None = None  # Where in the workspace we keep those of its items.
 
 
 class Layout:
@@ -31,7 +31,7 @@ class Layout:
         self._home, self._profile, self._env = home, profile, env
         self._workspace = follow(place.directory)
         self.directory = self._workspace.real
-        self._origin = os.path.realpath(place.origin or place.directory)
+        self._origin = os.path.realpath(place.origin) if place.origin else self.directory
         self._place = place
         self._data = _resolved(str(home.data_dir))
         self.checkout = None if profile.home else checkout.find(self.directory, _homes())
@@ -63,11 +63,9 @@ class Layout:
 
     def writable_trees(self) -> list[str]:
         """The parts of the workspace that the step can change."""
-        paths = {self.directory, *self.mounts.of_kind("write")}
-        inner = [
-            e for e in paths if is_under(e, self.directory) and self.mounts.kind_at(e) == "write"
-        ]
-        return [e for e in inner if not any(e != it and is_under(e, it) for it in inner)]
+        kind_at, paths = self.mounts.kind_at, self.mounts.of_kind("write")
+        inner = (each for each in paths if is_under(each, self.directory))
+        return [e for e in inner if e == self.directory or kind_at(os.path.dirname(e)) != "write"]
 
     def _hide(self) -> None:
         profile, mounts = self._profile, self.mounts
@@ -101,29 +99,33 @@ class Layout:
         for trail in map(follow, reach.readable):
             self._require_no_way_out(trail)
             trails.append(trail)
-        trails += [e for e in map(follow, self._place.ours) if is_under(e.real, self._origin)]
+        if self._origin != self.directory:
+            trails += [e for e in map(follow, self._place.ours) if is_under(e.real, self._origin)]
         if self.checkout:
             trails += [Trail(self.checkout.common_dir), Trail(self.checkout.git_dir)]
-        for trail in sorted(trails):
+        for trail in sorted(set(trails)):
             self.mounts.reveal(trail)
 
     def _guard(self) -> None:
         """What the worker or the user's git would run on the host."""
         paths = [each.real for each in programs.own_files()]
-        paths += [os.path.realpath(self._place.worktrees)] if self._place.worktrees else []
+        paths += [f"{self._origin}/{self._place.worktrees}"] if self._place.worktrees else []
+        paths += [each for each in _own_search_path() if is_under(each, self.directory)]
         if found := self.checkout:
             paths += [f"{found.top}/.git", found.common_dir, *found.hook_directories()]
         if self._profile.fs_mode == "inherit":
             paths += [
                 os.path.realpath(os.path.expanduser(e)) for e in ("~/.gitconfig", "~/.config/git")
             ]
-        for path in sorted(filter(os.path.exists, paths)):
-            self.mounts.guard(os.path.realpath(path) if path.endswith("/.git") else path)
-            self.mounts.pin(path)
+        for path in sorted(paths):
+            if self.mounts.kind_at(path) == "write" and os.path.exists(path):
+                self.mounts.guard(os.path.realpath(path))
+                self.mounts.pin(path)
 
     def _declared(self, text: str) -> Trail:
+        variables = {**os.environ, **self._env} if "$" in text else {}
         try:
-            path = Template(os.path.expanduser(text)).substitute(os.environ | self._env)
+            path = Template(os.path.expanduser(text)).substitute(variables)
         except (KeyError, ValueError):
             lack = f"the profile's path {text} names a variable that is not set"
             raise CannotStart(
@@ -156,6 +158,12 @@ def _mount_point(path: str) -> str:
 def _way_out(path: str, directory: str) -> CannotStart:
     remedy = "if that is meant, give the profile the absolute path that it leads to"
     return CannotStart(f"[path_outside_workspace] {path} leads out of {directory}; {remedy}")
+
+
+@cache
+def _own_search_path() -> list[str]:
+    """Where the worker looks for git. It may have been started with a project's `.venv` active."""
+    return [*map(os.path.realpath, os.get_exec_path())]
 
 
 @cache

@@ -56,7 +56,7 @@ class Mounts:
         self._pinned: set[str] = set()
 
     def kind_at(self, path: str) -> Kind:
-        return next(self._kinds[each] for each in above(path) if each in self._kinds)
+        return self._kinds[self._mount_of(path)]
 
     def of_kind(self, kind: Kind) -> list[str]:
         return [path for path, its in self._kinds.items() if its == kind]
@@ -78,10 +78,10 @@ class Mounts:
 
     def pin(self, path: str) -> None:
         """Keep its parents from being renamed, which would free its name for another file."""
-        for parent in [*above(path)][1:]:
-            nearest = next(each for each in above(parent) if each in self._kinds)
-            if self._kinds[nearest] == "write" and nearest != "/":
-                self._pinned.add(parent)
+        parent = path.rpartition("/")[0]
+        mount = self._mount_of(parent)
+        if mount != "/" and self._kinds[mount] == "write":
+            self._pinned.update(each for each in above(parent) if len(each) > len(mount))
 
     def substitute(self, path: str, source: str, kind: Kind = "write") -> None:
         self._kinds[path], self._sources[path] = kind, source
@@ -108,3 +108,8 @@ class Mounts:
         for path in self.of_kind("hidden"):
             options += ["--remount-ro", path]
         return options
+
+    def _mount_of(self, path: str) -> str:
+        while path not in self._kinds:
+            path = path.rpartition("/")[0] or "/"
+        return path

@@ -13,8 +13,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
+from orchestrator_worker.paths import Stamp, stamp
 from orchestrator_worker.sandbox import checkout
-from orchestrator_worker.sandbox.mounts import is_under
 
 SET_ASIDE = ".sandboxed"
 
@@ -28,7 +28,7 @@ _HARMLESS = re.compile(
 
 
 class _Listing(NamedTuple):
-    changed_ns: int
+    stamp: Stamp
     directories: tuple[str, ...]
     repositories: tuple[str, ...]  # Its `.git`, or itself if it has the looks of one.
 
@@ -42,22 +42,27 @@ def find(tree: str, spared: Collection[str]) -> Iterator[str]:
         if path in spared:
             continue
         with suppress(OSError):
-            changed_ns, listing = os.lstat(path).st_ctime_ns, earlier.get(path)
-            if not listing or listing.changed_ns != changed_ns:
-                listing = _list(path, changed_ns)
-            if changed_ns < now - _SETTLED_NS:
+            status, listing = os.lstat(path), earlier.get(path)
+            if not listing or listing.stamp != stamp(status):
+                listing = _list(path, stamp(status))
+            if status.st_ctime_ns < now - _SETTLED_NS:
                 listings[path] = listing
             pending += listing.directories
-            yield from (each for each in listing.repositories if each not in spared)
+            if listing.repositories:
+                yield from (each for each in listing.repositories if each not in spared)
     earlier.clear()
     earlier.update(listings)
 
 
 def disarm(path: str, own_git_dir: str | None) -> None:
     """Its history stays, and what is taken out is kept under another name."""
-    if os.path.islink(path) or not os.path.isdir(path):
+    if os.path.islink(path):
+        if os.path.realpath(path) != own_git_dir:
+            _set_aside(path)
+        return
+    if not os.path.isdir(path):
         # We may have made an item's worktree meanwhile.
-        if not (own_git_dir and is_under(checkout.named_by(path), own_git_dir)):
+        if os.path.dirname(checkout.pointer(path)) != f"{own_git_dir}/worktrees" or not own_git_dir:
             _set_aside(path)
         return
     os.chmod(path, os.stat(path).st_mode | 0o700)
@@ -73,14 +78,14 @@ def _listings(tree: str) -> dict[str, _Listing]:
     return {}
 
 
-def _list(path: str, changed_ns: int) -> _Listing:
+def _list(path: str, as_of: Stamp) -> _Listing:
     entries = list(os.scandir(path))
     names = {entry.name for entry in entries}
     found = [f"{path}/.git"] * (".git" in names)
     if "HEAD" in names and ("commondir" in names or {"objects", "refs"} <= names):
         found.append(path)
     directories = (entry.path for entry in entries if entry.is_dir(follow_symlinks=False))
-    return _Listing(changed_ns, tuple(directories), tuple(found))
+    return _Listing(as_of, tuple(directories), tuple(found))
 
 
 def _set_aside(path: str) -> str | None:

@@ -8,6 +8,7 @@ settings, hooks and other branches never are.
 import os
 import re
 import shutil
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from orchestrator_worker.git import OWN_IDENTITY, Repository
 from orchestrator_worker.sandbox.checkout import Checkout
 
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_PACKED = re.compile(r"^([0-9a-f]+) (.+)$", re.MULTILINE)
 
 
 class Loan(NamedTuple):
@@ -29,7 +31,7 @@ def lend(checkout: Checkout, own: Path) -> Loan | None:
     branch = os.fsdecode((git.git_dir / "HEAD").read_bytes()).strip().removeprefix("ref: ")
     if (git.git_dir / "modules").exists() or (git.common_dir / "reftable").exists():
         return None
-    refs = git.run("for-each-ref", "--format=%(objectname) %(refname)") + "\n"
+    refs = _refs(checkout.common_dir)
     if not (tip := _packed(refs, branch)):
         return None
     (own / "refs").mkdir(parents=True)
@@ -76,6 +78,22 @@ def take_back(checkout: Checkout, own: Path, loan: Loan) -> None:
         remedy = "Its files are still there. Let only one step at a time commit in a worktree."
         git.run("update-ref", "-m", "sandboxed step", loan.branch, tip, loan.tip, remedy=remedy)
         git.run("read-tree", "--reset", staged)
+
+
+def _refs(common_dir: str) -> str:
+    """All of them, as a file of packed refs. To start git for this would take much longer."""
+    loose = {}
+    for parent, _, names in os.walk(f"{common_dir}/refs"):
+        for path in (f"{parent}/{name}" for name in names if not name.endswith(".lock")):
+            with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
+                loose[path[len(common_dir) + 1 :]] = os.fsdecode(file.read(1024)).strip()
+    # Second, or a ref that git was just packing could be missed in both places.
+    packed = _PACKED.findall(_read(Path(common_dir, "packed-refs")))
+    refs = {name: value for value, name in packed} | loose
+    resolved = (
+        (refs.get(value.removeprefix("ref: "), value), name) for name, value in refs.items()
+    )
+    return "".join(f"{value} {name}\n" for value, name in resolved if _OBJECT_ID.fullmatch(value))
 
 
 def _repository(checkout: Checkout) -> Repository:

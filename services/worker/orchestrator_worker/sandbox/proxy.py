@@ -9,6 +9,7 @@ import ipaddress
 import os
 import socket
 import sys
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -19,6 +20,7 @@ _PORT = 3128
 _HANDOVER = "/dev/proxy"
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _MOST_CONNECTIONS = 128
+_MOST_COUNTED = 100
 _PATIENCE_SECS = 30
 _READ_BYTES = 2**16
 _NOT_PASSED_ON = (b"proxy-", b"connection:", b"host:")
@@ -29,8 +31,9 @@ port = s.socket(); port.bind(("127.0.0.1", {_PORT})); port.listen(128)
 rights = s.SOL_SOCKET, s.SCM_RIGHTS, port.fileno().to_bytes(4, sys.byteorder)
 s.socket(s.AF_UNIX, s.SOCK_DGRAM).sendmsg([b"."], [rights], 0, "{_HANDOVER}")
 for number in _signal.SIGPIPE, _signal.SIGXFSZ: _signal.signal(number, _signal.SIG_DFL)
-env = open("/proc/self/environ", "rb").read().split(b"\\0")[:-1]
-posix.execve("/usr/bin/env", ["env", "--", *sys.argv[1:]], dict(e.split(b"=", 1) for e in env))
+env = dict(e.split(b"=", 1) for e in open("/proc/self/environ", "rb").read().split(b"\\0")[:-1])
+argv = sys.argv[1:] if "/" in sys.argv[1] else ["/usr/bin/env", *sys.argv[1:]]
+posix.execve(argv[0], argv, env)
 """
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -38,7 +41,8 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 class Proxy:
     def __init__(self, allowlist: list[str], directory: Path) -> None:
-        self.refused: str | None = None  # The latest target that was.
+        self._refusals: Counter[str] = Counter()
+        self._has_admitted = False
         self._allowed = {_target(entry) for entry in allowlist}
         self._path = directory / "proxy.sock"
         self._handover = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
@@ -49,6 +53,15 @@ class Proxy:
             os.close(opened)
         self._tasks: set[asyncio.Task[None]] = set()
         self._room = asyncio.Semaphore(_MOST_CONNECTIONS)
+
+    @property
+    def refused(self) -> str | None:
+        """The target that was refused most often."""
+        return max(self._refusals, key=self._refusals.__getitem__, default=None)
+
+    @property
+    def has_refused_all(self) -> bool:
+        return bool(self._refusals) and not self._has_admitted
 
     @property
     def options(self) -> list[str]:
@@ -119,9 +132,11 @@ class Proxy:
             return None
         shown = f"[{host}]:{port}" if ":" in host else f"{host:.255}:{port}"
         if self._allowed.isdisjoint({(host, port), (host, None)}):
-            self.refused = shown
+            if shown in self._refusals or len(self._refusals) < _MOST_COUNTED:
+                self._refusals[shown] += 1
             client.write(_answer("403 Forbidden", f"{shown} is not in the network_allowlist"))
             return None
+        self._has_admitted = True
         try:
             server = await asyncio.open_connection(host, port)
         except (OSError, ValueError) as error:
