@@ -8,7 +8,7 @@ import os
 import shutil
 import stat
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
@@ -21,8 +21,7 @@ from orchestrator_worker.sandbox.layout import Layout
 
 log = structlog.get_logger()
 
-PREFIX = "sandbox-"  # Of a sandbox's directory in the worker's.
-_NOTE = "aftermath.json"
+PREFIX = "sandbox-"  # Of a sandbox's files in the worker's directory. Their suffixes differ.
 
 
 @dataclass
@@ -33,7 +32,7 @@ class Aftermath:
     loan: private_git.Loan | None = None
 
     @classmethod
-    def prepare(cls, layout: Layout, trees: list[str], directory: Path) -> "Aftermath":
+    def prepare(cls, layout: Layout, trees: list[str], stem: Path) -> "Aftermath":
         mounts, found = layout.mounts, layout.checkout
         spared = {*mounts.of_kind("read"), *mounts.of_kind("hidden")}
         spared |= {e for e in mounts.of_kind("write") if e.endswith(".git")} - {layout.directory}
@@ -45,30 +44,42 @@ class Aftermath:
         made = cls(trees, sorted(spared), found)
         is_lent = found and found.is_linked and mounts.kind_at(found.git_dir) != "write"
         if found and is_lent and layout.directory in trees:
-            made.loan = private_git.lend(found, directory / "git")
+            made.loan = private_git.lend(found, stem.with_suffix(".git"))
             if made.loan:
-                mounts.substitute(found.git_dir, str(directory / "git"))
-        (directory / _NOTE).write_text(json.dumps(asdict(made)))
+                mounts.substitute(found.git_dir, f"{stem}.git")
+        stem.with_suffix(".json").write_text(json.dumps(vars(made)))
         return made
 
-    def settle(self, directory: Path) -> None:
+    def settle(self, stem: Path) -> None:
+        try:
+            self._settle(stem)
+        finally:
+            stem.with_suffix(".json").unlink()
+
+    def _settle(self, stem: Path) -> None:
         own_git_dir, spared = self.checkout.common_dir if self.checkout else None, set(self.spared)
         for path in {path for tree in self.trees for path in nested.find(tree, spared)}:
             log.info("repository_disarmed", path=ascii(path))
             with suppress(FileNotFoundError):  # It lay in one that was set aside.
                 nested.disarm(path, own_git_dir)
         if self.checkout and self.loan:
-            private_git.take_back(self.checkout, directory / "git", self.loan)
+            private_git.take_back(self.checkout, stem.with_suffix(".git"), self.loan)
 
 
 def settle_leftovers(home: Home) -> None:
-    for note in home.path.glob(f"{PREFIX}*/{_NOTE}"):
+    for note in home.path.glob(f"{PREFIX}*.json"):
         try:
             trees, spared, checkout, loan = json.loads(note.read_text()).values()
             found, lent = checkout and Checkout(*checkout), loan and private_git.Loan(*loan)
-            Aftermath(trees, spared, found, lent).settle(note.parent)
+            Aftermath(trees, spared, found, lent).settle(note.with_suffix(""))
         except (OSError, ValueError, OrchestratorError):
             log.exception("sandbox_not_settled")
+
+
+def discard(stem: Path) -> None:
+    with suppress(OSError, RecursionError):  # The next worker clears its directory.
+        stem.with_suffix(".index").unlink(missing_ok=True)
+        remove_tree(stem.with_suffix(".git"))
 
 
 def remove_tree(directory: str | Path) -> None:

@@ -7,14 +7,12 @@ have ended, or if none was started, `close` it. `judge` then says why it failed.
 import asyncio
 import os
 import signal
-import tempfile
-from pathlib import Path
 
 from orchestrator_bus.errors import OrchestratorError
 from orchestrator_bus.operations.sandbox import Denial, Profile, TrySandbox
 from orchestrator_bus.operations.workers import Assignment, Exit, Result
 from orchestrator_core.runtime.call import Call
-from orchestrator_core.runtime.service import handles
+from orchestrator_core.runtime.service import handles, in_background
 from orchestrator_worker.home import Home
 from orchestrator_worker.launch import CannotStart, Launch, Reach
 from orchestrator_worker.paths import printable
@@ -29,7 +27,7 @@ class Sandbox:
     def __init__(self, home: Home, profile: Profile, place: Place) -> None:
         self._home, self._profile, self._place = home, profile, place
         self._loop = asyncio.get_running_loop()
-        self._directory: Path | None = None
+        self._stem = home.path / f"{aftermath.PREFIX}{os.urandom(8).hex()}"
         self._proxy: Proxy | None = None
         self._aftermath: aftermath.Aftermath | None = None
         self._lack: backend.Unenforceable | None = None
@@ -65,8 +63,10 @@ class Sandbox:
     async def close(self) -> None:
         if self._proxy:
             self._proxy.close()
-        if self._directory:
-            await asyncio.to_thread(self._settle, self._directory)
+        if self._aftermath:
+            await asyncio.to_thread(self._settle, self._aftermath)
+            if self._aftermath.loan:  # The next step need not wait for this.
+                in_background(asyncio.to_thread(aftermath.discard, self._stem))
 
     def judge(self, result: Result, end: End | None, stderr: str) -> Denial | None:
         """Correct a result by what the sandbox knows. There is no `end` if nothing was started."""
@@ -106,10 +106,10 @@ class Sandbox:
         if "TMPDIR" in given and profile.fs_mode != "inherit":
             env.setdefault("TMPDIR", "/tmp")
         if trees := layout.writable_trees():
-            self._aftermath = aftermath.Aftermath.prepare(layout, trees, self._own_directory())
+            self._aftermath = aftermath.Aftermath.prepare(layout, trees, self._stem)
         options += [*layout.mounts.options(), "--chdir", launch.cwd]
         if profile.network_mode == "allowlist":
-            self._proxy = proxy = Proxy(profile.network_allowlist, self._own_directory())
+            self._proxy = proxy = Proxy(profile.network_allowlist, self._stem.with_suffix(".sock"))
             self._loop.call_soon_threadsafe(proxy.open)
             options, before, env = options + proxy.options, proxy.opener + before, env | proxy.env
         scratch = ["/dev", *layout.mounts.of_kind("scratch")]
@@ -125,18 +125,9 @@ class Sandbox:
             ),
         )
 
-    def _own_directory(self) -> Path:
-        if not self._directory:
-            self._directory = Path(tempfile.mkdtemp(prefix=aftermath.PREFIX, dir=self._home.path))
-        return self._directory
-
-    def _settle(self, directory: Path) -> None:
+    def _settle(self, due: aftermath.Aftermath) -> None:
         try:
-            try:
-                if self._aftermath:
-                    self._aftermath.settle(directory)
-            finally:
-                aftermath.remove_tree(directory)
+            due.settle(self._stem)
         except OrchestratorError as error:
             self._unsettled = (
                 f"[{error.code}] its commits were not kept: {error.message}. {error.remedy}"

@@ -8,6 +8,7 @@ settings, hooks and other branches never are.
 import os
 import re
 import shutil
+import tempfile
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -41,7 +42,7 @@ def lend(checkout: Checkout, own: Path) -> Loan | None:
         if name in ("HEAD", "index", "config.worktree") or name.startswith("sharedindex."):
             shutil.copy2(git.git_dir / name, own)
     if (own / "index").exists():
-        os.link(own / "index", own.with_name("index"))  # Git replaces the file when it stages.
+        os.link(own / "index", own.with_suffix(".index"))  # Git replaces the file when it stages.
     for name in ("hooks", "info", "shallow", "lfs"):
         if (git.common_dir / name).exists():
             (own / name).symlink_to(git.common_dir / name)
@@ -54,7 +55,7 @@ def take_back(checkout: Checkout, own: Path, loan: Loan) -> None:
     """Git never runs in the step's repository: it only reads objects and an index from there."""
     _keep_plain_files(own)
     head = _read(own / "HEAD").strip().removeprefix("ref: ")
-    tip, index, before = _resolve(own, head) or loan.tip, own / "index", own.with_name("index")
+    tip, index, before = _resolve(own, head) or loan.tip, own / "index", own.with_suffix(".index")
     has_staged = index.is_file() and not (before.exists() and index.samefile(before))
     if tip == loan.tip and not has_staged:
         return
@@ -70,7 +71,7 @@ def take_back(checkout: Checkout, own: Path, loan: Loan) -> None:
     if tip == loan.tip and staged in (None, earlier):
         return
     staged = staged if staged and index.is_file() else tip
-    with own.with_name("pack").open("w+b") as pack:
+    with tempfile.TemporaryFile(dir=own.parent) as pack:
         wanted = f"{tip}\n{staged}\n^{loan.tip}\n"
         theirs.run_into(pack, "pack-objects", "--revs", "--stdout", "--quiet", stdin=wanted)
         git.run("unpack-objects", "-q", "--strict", stdin=os.fsdecode(pack.read()))

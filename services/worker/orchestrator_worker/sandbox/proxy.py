@@ -40,13 +40,13 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class Proxy:
-    def __init__(self, allowlist: list[str], directory: Path) -> None:
+    def __init__(self, allowlist: list[str], path: Path) -> None:
         self._refusals: Counter[str] = Counter()
         self._has_admitted = False
         self._allowed = {_target(entry) for entry in allowlist}
-        self._path = directory / "proxy.sock"
+        self._path = path
         self._handover = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
-        opened = os.open(directory, os.O_PATH)  # The path may be too long for a socket's.
+        opened = os.open(path.parent, os.O_PATH)  # The path may be too long for a socket's.
         try:
             self._handover.bind(f"/proc/self/fd/{opened}/{self._path.name}")
         finally:
@@ -85,6 +85,7 @@ class Proxy:
 
     def close(self) -> None:
         self._end_handover()
+        self._path.unlink()
         for task in self._tasks:
             task.cancel()
 
