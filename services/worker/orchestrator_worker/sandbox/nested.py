@@ -9,7 +9,6 @@ import re
 import subprocess
 import time
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -35,21 +34,23 @@ class _Listing(NamedTuple):
 
 def find(tree: str, spared: Collection[str]) -> Iterator[str]:
     """Every git directory and `.git` file. Only directories that have changed are read again."""
-    earlier, listings, now = _listings(tree), {}, time.time_ns()
+    earlier, listings, settled_before = _listings(tree), {}, time.time_ns() - _SETTLED_NS
     pending = [tree]
     while pending:
         path = pending.pop()
         if path in spared:
             continue
-        with suppress(OSError):
-            status, listing = os.lstat(path), earlier.get(path)
-            if not listing or listing.stamp != stamp(status):
-                listing = _list(path, stamp(status))
-            if status.st_ctime_ns < now - _SETTLED_NS:
-                listings[path] = listing
-            pending += listing.directories
-            if listing.repositories:
-                yield from (each for each in listing.repositories if each not in spared)
+        try:
+            found, listing = stamp(os.lstat(path)), earlier.get(path)
+            if not listing or listing.stamp != found:
+                listing = _list(path, found)
+        except OSError:
+            continue
+        if found[0] < settled_before:
+            listings[path] = listing
+        pending += listing.directories
+        if listing.repositories:
+            yield from (each for each in listing.repositories if each not in spared)
     earlier.clear()
     earlier.update(listings)
 
