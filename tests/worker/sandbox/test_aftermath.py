@@ -1,3 +1,4 @@
+import sys
 from shlex import quote
 
 import pytest
@@ -137,3 +138,24 @@ def test_the_worker_s_own_path_is_read_only(install, own_project):
     command = able("touch .venv/bin/git", "mv .venv old", "touch .venv/other")
 
     assert printed(project.run(caged(project, command, **writable(".")))) == ["no", "no", "yes"]
+
+
+def test_an_isolated_task_commits_to_its_branch_with_its_own_python(project, checkout):
+    checkout.write({"local.txt": "mine\n"})
+    setup = f"{sys.executable} -m venv --without-pip .venv"
+    isolated = {"isolation": "git_worktree", "setup": setup, "copy_files": ["local.txt"]}
+    project.apply(resource("Workspace", "default", work_dir=".", **isolated))
+    command = f"""set -e
+        python -c 'import os, sys; print(os.path.relpath(sys.prefix))'
+        echo more >> a; git add --all; git commit -qm Mine; touch later
+        {able(f"cat {quote(str(checkout.path))}/.env", "cat ../*.local.json", "cat local.txt")}
+    """
+    details = project.run(caged(project, command, network_mode="deny", **writable(".")))
+
+    assert printed(details) == [".venv", "no", "no", "yes"]
+    branch = f"orchestrator/{details['task']['id']}"
+    assert checkout.git("log", "--format=%s", "--name-only", "-1", f"{branch}~").split() == [
+        "Mine",
+        "a",
+    ]
+    assert checkout.git("diff", "--name-only", "main", branch).split() == ["a", "later"]

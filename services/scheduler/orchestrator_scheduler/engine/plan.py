@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any, Literal
 
 from orchestrator_bus.operations.sandbox import TaskHome
+from orchestrator_bus.operations.workspaces import Furnishing
 from orchestrator_core.expressions import compile_expression
 from orchestrator_core.manifests.dependencies import waits_for
 from orchestrator_core.manifests.policy import ExecutionProfile
@@ -16,6 +17,7 @@ from orchestrator_core.manifests.workspace import Workspace
 from orchestrator_core.templates import PREVIOUS_OUTPUT, names_in
 
 PLANNER = "adaptive:planner"
+SETUP = "worktree:setup"
 
 Stage = Literal["setup", "opening", "work", "closing", "ending"]
 
@@ -23,7 +25,7 @@ Stage = Literal["setup", "opening", "work", "closing", "ending"]
 class ExtraStep(Step):
     """A step that is not among the workflow's `steps`."""
 
-    purpose: Literal["dynamic", "planner", "invariant"]
+    purpose: Literal["dynamic", "planner", "invariant", "setup"]
     agent_id: str | None = None
     prompt: str | None = None
 
@@ -54,6 +56,11 @@ class Plan:
     home: TaskHome | None = None  # In a workspace of kind `task`.
     path: str | None = None  # PATH, if the task brought its own.
     depth: int = 0  # How many tasks it is descended from.
+    base: str | None = None  # Where an isolated task's branch begins; by default at HEAD.
+    # If it goes on with the work of another task:
+    line: str | None = None  # The first of those that share the worktree.
+    branch: str | None = None
+    feedback: str = ""
 
     @cached_property
     def segments(self) -> list[Segment]:
@@ -99,6 +106,13 @@ class Plan:
             agent_id=self.workflow.adaptive.planner_agent,
             behavior=Behavior(side_effect_class="none"),
         )
+        if self.workspace.setup:
+            steps[SETUP] = ExtraStep.model_construct(
+                id=SETUP,
+                purpose="setup",
+                command=self.workspace.setup,
+                behavior=Behavior(side_effect_class="workspace_only"),
+            )
         for invariant in self.workflow.safety.invariants:
             steps[probe_id(invariant)] = ExtraStep.model_construct(
                 id=probe_id(invariant),
@@ -164,7 +178,12 @@ class Plan:
         return self.workflow.adaptive.enabled or bool(self.dynamic_steps)
 
     @property
-    def is_isolated(self) -> bool:
+    def furnishing(self) -> Furnishing:
+        workspace = self.workspace
+        return Furnishing(workspace.work_dir, workspace.copy_files, bool(workspace.setup))
+
+    @property
+    def isolates_items(self) -> bool:
         return self.workflow.item_isolation.strategy == "git_worktree"
 
     @cached_property

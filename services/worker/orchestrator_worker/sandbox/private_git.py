@@ -14,9 +14,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator_worker.git import OWN_IDENTITY, Repository
+from orchestrator_worker.git import EXCLUDES, OWN_IDENTITY, Repository
 from orchestrator_worker.sandbox.checkout import Checkout
 
+_COPIED = ("HEAD", "index", "config.worktree", EXCLUDES)
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _PACKED = re.compile(r"^([0-9a-f]+) (.+)$", re.MULTILINE)
 
@@ -39,7 +40,7 @@ def lend(checkout: Checkout, own: Path) -> Loan | None:
     _borrow_objects(git, own)
     (own / "packed-refs").write_bytes(os.fsencode(refs))
     for name in os.listdir(git.git_dir):
-        if name in ("HEAD", "index", "config.worktree") or name.startswith("sharedindex."):
+        if name in _COPIED or name.startswith("sharedindex."):
             shutil.copy2(git.git_dir / name, own)
     if (own / "index").exists():
         os.link(own / "index", own.with_suffix(".index"))  # Git replaces the file when it stages.
@@ -47,7 +48,10 @@ def lend(checkout: Checkout, own: Path) -> Loan | None:
         if (git.common_dir / name).exists():
             (own / name).symlink_to(git.common_dir / name)
     settings = _identity(checkout) + (git.common_dir / "config").read_bytes()
-    (own / "config").write_bytes(settings + b"\n[core]\nbare = false\n[gc]\nauto = 0\n")
+    settings += b"\n[gc]\nauto = 0\n[core]\nbare = false\n"
+    if (own / EXCLUDES).exists():  # So that `git add` leaves out what was copied in.
+        settings += _setting("excludesFile", str(git.git_dir / EXCLUDES))
+    (own / "config").write_bytes(settings)
     return Loan(branch, tip)
 
 
@@ -110,12 +114,16 @@ def _borrow_objects(git: Repository, own: Path) -> None:
 @lru_cache(maxsize=64)
 def _identity(checkout: Checkout) -> bytes:
     """The user's own settings are hidden with their home directory."""
-    lines = ["[user]"]
+    lines = b"[user]\n"
     for part in ("name", "email"):
         value = _repository(checkout).ask("config", f"user.{part}")
-        value = value or OWN_IDENTITY[f"GIT_AUTHOR_{part.upper()}"]
-        lines.append('{} = "{}"'.format(part, re.sub(r'["\\\n]', "", value)))
-    return os.fsencode("\n".join(lines) + "\n")
+        lines += _setting(part, value or OWN_IDENTITY[f"GIT_AUTHOR_{part.upper()}"])
+    return lines
+
+
+def _setting(name: str, value: str) -> bytes:
+    escaped = re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", "\\n")
+    return os.fsencode(f'{name} = "{escaped}"\n')
 
 
 def _keep_plain_files(directory: Path) -> None:
