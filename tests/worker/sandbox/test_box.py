@@ -123,7 +123,7 @@ def test_a_terminal_has_job_control_and_ctrl_c(install):
         session.shows(said)
     session.send("""echo '{"confidence": 0.75}' > $ORCH_OUTPUT_JSON_PATH; kill -9 %1; wait\n""")
     wait_for(lambda: not sleepers(install, "603"))
-    session.send("exit 0\n")
+    session.send("exec true\n")  # `exit` would object until the shell has heard of that death.
     status, finished = session.finish()
 
     assert (status, finished["confidence"]) == ("completed", 0.75)

@@ -36,7 +36,7 @@ def _check_workflow(plan: Plan) -> None:
             "a task in a workspace of kind `task` has one item, its goal",
             "Leave out --target-file.",
         )
-    if plan.workflow.safety.takes_checkpoints or plan.is_isolated:
+    if plan.workflow.safety.takes_checkpoints or plan.isolates_items:
         raise OrchestratorError(
             Code.TASK_WORKSPACE_GIT_CHECKPOINT_FORBIDDEN,
             "the workflow uses checkpoints or git_worktree, which need a repository",
