@@ -65,7 +65,9 @@ async def call(link: Link, run: Run, request: Operation[Reply], key: str = "") -
 
 
 async def _forward(link: Link, run: Run, header: Header, body: bytes) -> Answer:
-    vouched = header | {"kind": "request", "run": [run.assignment.run, run.assignment.project]}
+    its = run.assignment
+    only_task = its.task if its.sandbox else None
+    vouched = header | {"kind": "request", "run": [its.run, its.project, only_task]}
     if header.get("op") not in _WAITS:
         return await link.forward(vouched, body)
     run.hold_timers(_LONGEST_CALL_SECS)

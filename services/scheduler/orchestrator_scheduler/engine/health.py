@@ -61,7 +61,8 @@ class Health:
         for tally in (self.overall, self.by_capability.setdefault(capability, Tally())):
             tally.add(result.exit_code == 0)
         self.total_ms, self.limits = self.total_ms + result.duration_ms, 0
-        is_error = result.exit_code in _INFRASTRUCTURE or bool(result.findings.invalid)
+        is_faulty = result.findings.invalid or result.findings.denial
+        is_error = result.exit_code in _INFRASTRUCTURE or bool(is_faulty)
         self.consecutive_errors = self.consecutive_errors + 1 if is_error else 0
         if self.consecutive_errors >= policy.disease_threshold and policy.disease_duration_hours:
             self.diseased_until = now + 3600 * policy.disease_duration_hours

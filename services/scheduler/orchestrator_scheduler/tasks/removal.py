@@ -6,6 +6,7 @@ from contextlib import suppress
 import structlog
 
 from orchestrator_bus.errors import OrchestratorError
+from orchestrator_bus.operations.sandbox import RemoveTaskHome
 from orchestrator_bus.operations.workers import RemoveSpills
 from orchestrator_scheduler.branches import lines
 from orchestrator_scheduler.engine import task_worktree, worktrees
@@ -22,6 +23,10 @@ async def remove_files(scheduler: Scheduler, task: Task) -> None:
     while scheduler.dispatcher.seats.is_dying(task.id):  # Its steps may still be writing.
         await asyncio.sleep(_LOOK_AGAIN_SECS)
     with suppress(OrchestratorError):
+        # A task that was resumed from another works in that one's directory.
+        in_use = (each.work_dir for each in scheduler.board.tasks.values())
+        if plan.has_private_directory and task.work_dir not in in_use:
+            await fleet.ask(RemoveTaskHome(work_dir=task.work_dir))
         place = {"work_dir": task.work_dir, "artifacts_dir": plan.workspace.artifacts}
         await fleet.ask(RemoveSpills(**place, task=task.id))
         if worktrees.are_cleaned_up(task):
