@@ -1,7 +1,4 @@
-"""Finding and ending the processes that steps leave behind.
-
-Slots import this, and start faster for leaving psutil until a process has to be ended.
-"""
+"""Finding and ending the processes that steps leave behind."""
 
 import ctypes
 import os
@@ -9,6 +6,8 @@ import sys
 import time
 from collections.abc import Collection
 from contextlib import suppress
+
+import psutil
 
 MARK_VARIABLE = "ORCHESTRATOR_WORKER"
 
@@ -23,8 +22,6 @@ def adopt_orphans() -> None:
 
 
 def signal_descendants(number: int) -> None:
-    import psutil
-
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             process.send_signal(number)  # psutil matches the start time first.
@@ -32,8 +29,6 @@ def signal_descendants(number: int) -> None:
 
 def kill_orphans(spare: Collection[int]) -> None:
     """Kill and reap the children that we adopted. Their children then become ours, and follow."""
-    import psutil
-
     spared = {*spare}
     # What we started ourselves, such as git, is in our session, which no step can join.
     while orphans := [
@@ -51,8 +46,6 @@ def kill_orphans(spare: Collection[int]) -> None:
 
 def kill_marked(mark: str) -> None:
     """Kill what an earlier incarnation's steps left when their slots were killed with it."""
-    import psutil
-
     give_up = time.monotonic() + _PATIENCE_SECS
     while time.monotonic() < give_up:
         everyone = [(each, _session(each.pid)) for each in psutil.process_iter(["environ"])]

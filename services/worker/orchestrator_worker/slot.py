@@ -302,10 +302,3 @@ def _reap(statuses: dict[int, int]) -> bool:
     except ChildProcessError:
         return False
     return True
-
-
-if __name__ == "__main__":
-    for inherited in sys.argv[1:]:  # The worker's socket, and a lock that says we are alive.
-        os.set_inheritable(int(inherited), False)
-    processes.adopt_orphans()
-    Slot(int(sys.argv[1])).serve()

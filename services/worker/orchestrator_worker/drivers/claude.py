@@ -181,5 +181,5 @@ def _skip_welcome(setting: Setting) -> None:
         "projects": {os.path.realpath(setting.cwd): {"hasTrustDialogAccepted": True}},
     }
     known.unlink(missing_ok=True)  # A sandboxed run may have left a link.
-    known.touch(mode=0o600, exist_ok=False)
-    known.write_text(json.dumps(answers))
+    with known.open("x") as file:
+        json.dump(answers, file)

@@ -125,7 +125,9 @@ class Stage:
         own = program.own_state(env.get(program.state_variable), Path(env.get("HOME", "~")))
         if not (self._has_key(env) or self.call.is_sandboxed or program.needs_private_state):
             return own, own
-        private = self._home.agent_state(self.owner) / self.call.provider
+        # What a sandboxed run leaves in its settings must not reach a run on the host.
+        name = self.call.provider + "-sandboxed" * self.call.is_sandboxed
+        private = self._home.agent_state(self.owner) / name
         private.mkdir(mode=0o700, parents=True, exist_ok=True)
         env[program.state_variable] = str(private)
         return private, own
