@@ -34,6 +34,7 @@ _LINES = {
     "auto_rollback": "Rolled back to cycle {rollback_to}; what was undone is kept at {rescue_ref}",
     "auto_rollback_failed": "The rollback was refused: {error}",
     "adaptive_plan_fallback_used": "The adaptive plan was not usable: {error}",
+    "budget_threshold": "A budget has reached 80 %",
     "agent_limited": "Agent {agent_id} is at its provider's limit ({reason}) until {until}",
     "agent_health_changed": "Agent {agent_id} is quarantined until {diseased_until}",
 }
@@ -101,7 +102,8 @@ def exit_as(task: TaskSummary) -> None:
 def explain(task: TaskSummary) -> None:
     if task["reason"]:
         output.note(f"Reason: {output.plain(task['reason'])}")
-    if task["status"] in ("paused", "failed"):
+    says_how = (task["reason"] or "").startswith("[budget_exhausted]")
+    if task["status"] in ("paused", "failed") and not says_how:
         output.note(f"To go on: orchestrator task resume {task['id']}")
 
 

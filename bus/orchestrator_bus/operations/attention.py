@@ -23,6 +23,8 @@ Kind = Literal[
     "agent_unavailable",
     "agent_login_failed",
     "low_confidence",
+    "budget_threshold",
+    "budget_exhausted",
     "inbox_projection_gap",
 ]
 Severity = Literal["intervention", "attention"]

@@ -12,6 +12,8 @@ from orchestrator_bus.operations.agents import AgentState
 
 TaskStatus = Literal["created", "pending", "running", "paused", "completed", "failed", "cancelled"]
 
+MOST_USD, MOST_TOKENS = 10**9, 10**15  # In a budget.
+
 
 class TaskSummary(TypedDict):
     id: str
@@ -29,6 +31,11 @@ class TaskSummary(TypedDict):
     spawn_depth: int
     waiting_for: str | None
     reason: str | None  # Why it failed or is paused.
+    # Of its own runs, without its children's. None when nothing has been reported.
+    cost_usd: float | None
+    input_tokens: int | None
+    output_tokens: int | None
+    unpriced_runs: int  # Runs of model drivers whose cost is not in `cost_usd`.
     created_at: str
     updated_at: str
 
@@ -65,6 +72,17 @@ class RunInfo(TypedDict):
     started_at: str
     ended_at: str | None
     interrupted: bool
+    cost_usd: float | None  # None when it is not known, as are the tokens.
+    input_tokens: int | None
+    output_tokens: int | None
+
+
+class BudgetInfo(TypedDict):
+    owner_task_id: str
+    max_cost_usd: float | None
+    max_tokens: int | None
+    cost_usd: float | None  # Of its owner and all its children. None until there is any.
+    tokens: int
 
 
 class EventInfo(TypedDict):
@@ -84,6 +102,7 @@ class StepProgress(TypedDict):
 
 class TaskDetails(TypedDict):
     task: TaskSummary
+    budgets: list[BudgetInfo]  # That it draws on, the nearest first.
     step_progress: list[StepProgress]
     items: list[ItemInfo]
     runs: list[RunInfo]
@@ -222,6 +241,9 @@ class ResumeTask(Operation[TaskChange], name="task.resume", access=Access.OPERAT
 
     task: str
     reset_blocked: bool = False
+    # New totals for its budget. A running task is given them too.
+    budget_usd: float | None = field(default=None, metadata={"gt": 0, "le": MOST_USD})
+    budget_tokens: int | None = field(default=None, metadata={"ge": 1, "le": MOST_TOKENS})
 
 
 class RetryItem(Operation[TaskChange], name="task.retry", access=Access.OPERATOR, target="task"):

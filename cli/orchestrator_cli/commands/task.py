@@ -10,6 +10,8 @@ import click
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operation import Operation
 from orchestrator_bus.operations.tasks import (
+    MOST_TOKENS,
+    MOST_USD,
     CancelTask,
     CreateTask,
     DeleteTask,
@@ -27,7 +29,7 @@ from orchestrator_bus.operations.tasks import (
     TaskDetails,
     TaskStatus,
 )
-from orchestrator_cli import on_demand, output, progress
+from orchestrator_cli import on_demand, output, progress, usage
 from orchestrator_cli.command import (
     Function,
     Group,
@@ -49,6 +51,7 @@ _TASK_COLUMNS: output.Columns = {
     "STATUS": "status",
     "ITEMS": lambda each: f"{each['finished_items']}/{each['total_items']}",
     "FAILED": "failed_items",
+    **usage.COLUMNS,
     "PROJECT": "project_id",
     "NAME": "name",
 }
@@ -70,6 +73,7 @@ _RUN_COLUMNS: output.Columns = {
     "STEP": "phase",
     "AGENT": "agent_id",
     "EXIT": "exit_code",
+    **usage.COLUMNS,
     "STARTED": "started_at",
     "ENDED": "ended_at",
 }
@@ -204,10 +208,22 @@ def pause(task_id: str, form: str) -> None:
 @task.command(mutates=True)
 @task_argument
 @click.option("--reset-blocked", is_flag=True, help="Run blocked items again too.")
+@click.option(
+    "--budget-usd",
+    type=click.FloatRange(0, MOST_USD, min_open=True),
+    metavar="N",
+    help="Raise its budget to N dollars in all.",
+)
+@click.option(
+    "--budget-tokens",
+    type=click.IntRange(1, MOST_TOKENS),
+    metavar="N",
+    help="Raise its budget to N tokens in all.",
+)
 @output_option()
-def resume(task_id: str, reset_blocked: bool, form: str) -> None:
+def resume(task_id: str, form: str, **fields: Any) -> None:
     """Continue a paused task, or retry what failed in a failed one."""
-    change(ResumeTask(task=task_id, reset_blocked=reset_blocked), form)
+    change(ResumeTask(task=task_id, **fields), form)
 
 
 @task.command(mutates=True)
@@ -346,6 +362,11 @@ def _overview(details: TaskDetails) -> str:
     return "\n\n".join(
         [
             output.table([details["task"]], {**_TASK_COLUMNS, **_VERBOSE_COLUMNS}),
+            *(
+                [output.table(details["budgets"], usage.BUDGET_COLUMNS)]
+                if details["budgets"]
+                else []
+            ),
             output.table(details["items"], _ITEM_COLUMNS),
             output.table(details["runs"], _RUN_COLUMNS),
         ]

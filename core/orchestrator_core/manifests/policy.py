@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import ConfigDict, Field
 
+from orchestrator_core.manifests.budget import Budget
 from orchestrator_core.manifests.model import Model, Positive, Text, matching
 from orchestrator_core.manifests.reader import Map
 from orchestrator_core.manifests.report import Report
@@ -94,6 +95,7 @@ class RuntimePolicy(Model):
     runner: RunnerPolicy = RunnerPolicy()
     resume: ResumePolicy = ResumePolicy()
     observability: Observability = Observability()
+    daily_budget: Budget | None = None
     action_audit_mode: Literal["compatibility", "enforced"] = "compatibility"
     attention_inbox_enabled: bool = True
     handoff_enabled: bool = True

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
+from orchestrator_core.manifests.budget import Budget
 from orchestrator_core.manifests.model import Condition, Count, Identifier, Model, Positive, Text
 from orchestrator_core.manifests.report import Report
 from orchestrator_core.manifests.step import SideEffectClass
@@ -90,6 +91,7 @@ class Safety(Model):
 
     step_timeout_secs: Positive = 1800
     stall_timeout_secs: Positive = 900
+    budget: Budget | None = None
     side_effect_class: SideEffectClass | None = None
     checkpoint_strategy: Annotated[
         Literal["none", "git_tag", "git_stash"], BeforeValidator(lambda value: value or "none")

@@ -20,6 +20,7 @@ from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch, Writer
 from orchestrator_scheduler import tables
 from orchestrator_scheduler.attention.inbox import Inbox
+from orchestrator_scheduler.budgets.books import Books
 from orchestrator_scheduler.command_runner import CommandRunner
 from orchestrator_scheduler.metrics.projector import Projector
 from orchestrator_scheduler.metrics.samples import Samples
@@ -60,8 +61,15 @@ class Scheduler:
         self.inbox = Inbox(
             database, self.writer, self.notices, self.catalog, self.dispatcher.roster
         )
+        self.books = Books(self.writer, self.catalog, self.dispatcher.roster, self.inbox.feed)
         self.board = Board(
-            database, self.writer, self.dispatcher, self.catalog, self.notices, self.inbox
+            database,
+            self.writer,
+            self.dispatcher,
+            self.catalog,
+            self.notices,
+            self.inbox,
+            self.books,
         )
         self.projector = Projector(database, self.writer)
         self.samples = Samples(self.writer, self.catalog)
@@ -95,6 +103,7 @@ class Scheduler:
             self.fleet.excuse(run_id)
             if guest := self.board.tasks.get(awaited or ""):
                 self.dispatcher.seats.lend(host, run_id, guest)
+                self.books.lend(host, run_id)
             self.writer.wake()
 
     async def _locate(self, call: Call) -> None:

@@ -59,6 +59,13 @@ KINDS: dict[Kind, About] = {
     "low_confidence": About(
         "An agent is unsure of its work", "Review what it did.", severity="attention"
     ),
+    "budget_threshold": About(
+        "A budget is running low",
+        "Let the work pause when it is used up, or raise it now: `orchestrator task resume`"
+        " takes --budget-usd and --budget-tokens.",
+        severity="attention",
+    ),
+    "budget_exhausted": About("A budget is used up", "Raise it, or cancel the work."),
     "inbox_projection_gap": About(
         "The inbox was switched off",
         "Look for tasks that failed or paused meanwhile: orchestrator task list --status failed",

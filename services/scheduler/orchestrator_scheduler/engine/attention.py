@@ -22,8 +22,15 @@ from orchestrator_scheduler.engine.standing import Standing
 from orchestrator_scheduler.engine.state import Item, Lane, Mark, Task
 
 _LOW_CONFIDENCE = 0.5
-_STOPS: tuple[Kind, ...] = ("task_failed", "worker_lost", "degenerate_loop", "policy_blocked")
+_STOPS: tuple[Kind, ...] = (
+    "task_failed",
+    "worker_lost",
+    "degenerate_loop",
+    "policy_blocked",
+    "budget_exhausted",
+)
 _EXPLAINING: tuple[Kind, ...] = (*FAILURES, "task_spawn_failed", "policy_blocked")
+_BUDGETS: tuple[Kind, ...] = ("budget_threshold", "budget_exhausted")
 _HOW: dict[Kind, str] = {
     "step_failed": "failed",
     "stalled": "ran out of time",
@@ -82,7 +89,7 @@ def note_finalized(turn: Turn, item: Item) -> None:
 def note_failure(turn: Turn, reason: str) -> None:
     """The task has failed. It gets a concern of its own only if nothing else says why."""
     task, position = turn.task, turn.task.position
-    turn.concern(Relief((*DECISIONS, "worker_lost", "degenerate_loop")))
+    turn.concern(Relief((*DECISIONS, "worker_lost", "degenerate_loop", *_BUDGETS)))
     if reason == "error":
         turn.concern(Concern("task_failed", "The task could not go on"))
         return

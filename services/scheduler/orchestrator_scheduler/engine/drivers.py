@@ -4,6 +4,7 @@
 |---------------------------------|-----------------------------------------------------------|
 | a rate or usage limit, overload | waits for its agent, or takes another (`on_usage_limit`)  |
 | a refused login, or no credit   | waits in a paused task                                    |
+| its share of a budget used up   | goes on with another, or waits for one (`budgets`)        |
 | a session that is gone          | begins a new one, unless a person asked for that very one |
 
 Each of these counts as an interruption, so it spends no retry and harms no agent's health.
@@ -15,7 +16,7 @@ from orchestrator_bus.operations.drivers import LIMITS, LOGIN_FAILURES, DriverCa
 from orchestrator_bus.operations.workers import Exit, Result
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.times import format_time
-from orchestrator_scheduler.engine import lifecycle, questions, sessions, step_events
+from orchestrator_scheduler.engine import budgets, lifecycle, questions, sessions, step_events
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.inputs import Narrated
 from orchestrator_scheduler.engine.state import Run, Task
@@ -34,7 +35,7 @@ def call_for(task: Task, run: Run, agent: Agent) -> DriverCall:
         permission_mode=options.permissionMode,
         model=options.model,
         max_turns=options.maxTurns,
-        budget_cap_usd=options.budgetCapUsd,
+        budget_cap_usd=budgets.cap_of(run),
         thinking_tokens=driver.claude.thinkingBudgetTokens,
         reasoning_effort=driver.codex.reasoningEffort,
         allowed_tools=options.allowedTools,
@@ -79,6 +80,7 @@ def end(turn: Turn, run: Run, result: Result) -> Result:
             result = replace(result, error=f"{result.error}. {remedy}")
     if result.exit_code != Exit.INTERRUPTED:
         sessions.release(turn.task, run)
+        budgets.end_attempt(run)
     return result
 
 
@@ -112,6 +114,8 @@ def _is_put_off(turn: Turn, run: Run, result: Result, report: DriverEnd) -> bool
     elif report.reason == "session_not_found" and kept and kept.claim == "wanted":
         sessions.forget(task, run.item, kept.session)
         _emit(turn, "provider_session_lost", run)
+    elif report.reason == "budget":
+        return budgets.take_stop(run, report)
     elif report.reason not in LOGIN_FAILURES:
         return False
     elif not report.has_stale_login and task.status == "running":

@@ -61,6 +61,8 @@ class Effects:
     quarantined: tuple[str, ...] = ()  # The agents for lack of which a step waits.
     errands: list[tuple[int, Errand]] = field(default_factory=list)  # Give each an Answer.
     lacks_agent: Need | None = None  # Give a Tick when such an agent may have come free.
+    lacks_funds: bool = False  # Give a Tick when one of the task's accounts has changed.
+    metered: Run | None = None  # It has begun, and its driver will report what it used.
     wake_at: float | None = None  # Give a Tick.
 
 

@@ -21,6 +21,8 @@ class Create:
 @dataclass
 class Start:
     reset_blocked: bool = False
+    budget_usd: float | None = None
+    budget_tokens: int | None = None
 
 
 @dataclass
@@ -71,7 +73,7 @@ class Fail:
 
 @dataclass
 class Tick:
-    """Time has passed, or the project's agents have changed."""
+    """Time has passed, or the project's agents or the task's budgets have changed."""
 
 
 @dataclass

@@ -6,6 +6,7 @@ from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.workers import Exit, Result
 from orchestrator_scheduler.engine import (
     approvals,
+    budgets,
     drivers,
     inputs,
     items,
@@ -29,6 +30,8 @@ def advance(task: Task, given: inputs.Input, now: float) -> Effects:
     _take(turn, given)
     recovery.weigh_losses(turn)
     lanes.walk(turn)
+    if task.traffic.unfunded:
+        budgets.weigh(turn)
     if task.traffic.deciding:
         approvals.set_alarm(turn)
     worktrees.tidy_if_ended(turn)
@@ -51,6 +54,7 @@ def _take(turn: Turn, given: inputs.Input) -> None:
             _hear(turn, given)
         case inputs.Tick():
             starting.try_agents_again(task)
+            budgets.go_on_if_funded(turn)
             approvals.expire(turn)
         case inputs.RunLost():
             recovery.lose(turn, task.runs[given.run], given)
@@ -71,7 +75,7 @@ def _take(turn: Turn, given: inputs.Input) -> None:
             if start:
                 lifecycle.queue(turn)
         case inputs.Start():
-            lifecycle.queue(turn, reset_blocked=given.reset_blocked)
+            budgets.resume(turn, given)
         case inputs.Retry():
             lifecycle.retry(turn, task.items[given.item - 1])
         case inputs.RetryFrom():

@@ -8,7 +8,7 @@ from orchestrator_bus.operations.workers import Exit, Result
 from orchestrator_core.expressions import ExpressionError
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.step import Step
-from orchestrator_scheduler.engine import adaptive, drivers, runs, sessions
+from orchestrator_scheduler.engine import adaptive, budgets, drivers, runs, sessions
 from orchestrator_scheduler.engine.assignments import assign, text_size
 from orchestrator_scheduler.engine.conditions import Facts
 from orchestrator_scheduler.engine.effects import Turn
@@ -39,6 +39,8 @@ def start(turn: Turn, offer: Offer) -> Result | None:
             return None
         chosen = found
         _try_next(traffic, need)
+        if chosen and budgets.hold_back(turn, lane, chosen.agent):
+            return None
     command = _agent_command(turn, lane, step, chosen.agent) if chosen else step.command
     run = runs.begin(turn, lane, command or "")
     run.agent = lane.job.agent = chosen.name if chosen else None
@@ -53,6 +55,8 @@ def start(turn: Turn, offer: Offer) -> Result | None:
         task.position.next_item_at = turn.now + task.segment.stagger_secs
     if refusal := _refusal(task, run, chosen, offer):
         return Result(run.id, "exited", *refusal)
+    if chosen:
+        budgets.fund(turn, run, chosen.agent)
     assignment = assign(task, run, chosen, offer.runner)
     if text_size(assignment) > _MAX_ASSIGNMENT_BYTES:
         error = f"[unsafe_substitution] its variables exceed {_MAX_ASSIGNMENT_BYTES >> 20} MiB"
@@ -98,6 +102,8 @@ def _refusal(
     if task.plan.sandboxes and (profile := task.plan.profile_of(step)) in task.plan.sandboxes:
         lack = f"profile '{profile}' asks for a sandbox, which this version cannot enforce"
         return int(Exit.STALLED), f"[unsupported_backend_feature] {lack}"
+    if chosen and (blind := budgets.refusal(task, chosen.name, chosen.agent)):
+        return int(Exit.NOT_STARTED), blind
     if chosen and chosen.environment.error:
         return int(Exit.NOT_STARTED), chosen.environment.error
     if violation := offer.runner.violation():

@@ -10,6 +10,7 @@ from orchestrator_bus.operations.drivers import ProviderSession
 from orchestrator_bus.operations.tasks import TaskStatus
 from orchestrator_bus.operations.workspaces import Worktree
 from orchestrator_core.manifests.step import Step
+from orchestrator_scheduler.engine.accounts import Account
 from orchestrator_scheduler.engine.plan import Plan, Segment
 
 UNFINISHED = ("pending", "running")
@@ -18,7 +19,9 @@ FAILING = ("unresolved", "qa_failed", "blocked")
 RETIRED = ("eliminated", "replaced")
 ENDED = ("completed", "failed", "cancelled")
 
-PausedBy = Literal["user", "recovery", "degenerate_cycle", "login"]
+PausedBy = Literal[
+    "user", "recovery", "degenerate_cycle", "login", "budget_exhausted", "daily_budget_exhausted"
+]
 Claim = Literal["wanted", "needed"]  # A step fails without a session that is needed.
 
 
@@ -277,6 +280,7 @@ class Traffic:
     parked: dict[str, deque[Lane]] = field(default_factory=dict)  # For room in a step.
     ready: deque[Lane] = field(default_factory=deque)  # For a worker's slot.
     unstaffed: dict[Need, deque[Lane]] = field(default_factory=dict)  # For an agent.
+    unfunded: list[Lane] = field(default_factory=list)  # For room in a budget.
     deciding: dict[str, Lane] = field(default_factory=dict)  # For a person, by Attention item.
     decide_by: float = math.inf  # None of those times out before this.
     shortages: dict[Need, Shortage] = field(default_factory=dict)
@@ -307,6 +311,7 @@ class Task:
     values: dict[str, Value] = field(default_factory=dict)
     # The rest is not stored.
     traffic: Traffic = field(default_factory=Traffic)
+    accounts: list[Account] = field(default_factory=list)  # The caller's, the nearest first.
     silent_runs: int = 0
     errands: dict[int, Lane] = field(default_factory=dict)
     errands_asked: int = 0
@@ -356,6 +361,10 @@ class Task:
         return self.status not in UNFINISHED and is_idle
 
     @property
+    def awaits_daily_budget(self) -> bool:
+        return self.status == "paused" and self.position.paused_by == "daily_budget_exhausted"
+
+    @property
     def waiting_for(self) -> str | None:
         traffic = self.traffic
         if self.status == "running" and (awaited := self.awaited):
@@ -365,6 +374,8 @@ class Task:
             return f"another task to leave {work_dir} (see the workspace's max_concurrent_tasks)"
         if self.status != "running":
             return None
+        if traffic.unfunded:
+            return "running steps to end, since its budget has no room for another agent step"
         if traffic.shortages:
             return next(iter(traffic.shortages.values())).reason
         return traffic.sleeping[0][2].delayed_for if traffic.sleeping and not self.runs else None

@@ -11,7 +11,7 @@ def check_policies(view: ProjectView, system: ProjectView) -> None:
     new = [(each, each.spec) for each in view.documents if isinstance(each.spec, RuntimePolicy)]
     if not new:
         return
-    inherited, own = _in_order(system), [] if view.project == SYSTEM_PROJECT else _in_order(view)
+    inherited, own = in_order(system), [] if view.project == SYSTEM_PROJECT else in_order(view)
     for document, policy in new if own else ():
         for path, why in ignored_fields(inherited, policy):
             remedy = f"Remove it here, or change it with --project {SYSTEM_PROJECT} as admin."
@@ -45,7 +45,7 @@ def overruled(catalog: Catalog, documents: list[Document], pruned: list[Resource
     return found
 
 
-def _in_order(view: ProjectView) -> list[RuntimePolicy]:
+def in_order(view: ProjectView) -> list[RuntimePolicy]:
     specs = view.specs(RuntimePolicy)
     new = [each.name for each in view.documents if isinstance(each.spec, RuntimePolicy)]
     kept = [name for name in view.catalog.named_policies(view.project) if name not in new]

@@ -8,6 +8,7 @@ from orchestrator_core.manifests.report import Report
 from orchestrator_core.manifests.stores import EnvStore, SecretStore
 from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.projects import SYSTEM_PROJECT
+from orchestrator_scheduler.resources.budgets import check_budget, check_daily_budgets
 from orchestrator_scheduler.resources.catalog import Catalog, Resource
 from orchestrator_scheduler.resources.policies import check_policies
 from orchestrator_scheduler.resources.view import ProjectView
@@ -27,6 +28,7 @@ def check_references(
                 check_conditions(document.spec, document.report)
         check_policies(after, ProjectView(catalog, SYSTEM_PROJECT, documents, pruned))
         found += _newly_broken(ProjectView(catalog, project), after)
+    check_daily_budgets(catalog, documents, pruned)
 
 
 def broken_by_deleting(catalog: Catalog, gone: Resource) -> list[Diagnostic]:
@@ -37,6 +39,7 @@ def broken_by_deleting(catalog: Catalog, gone: Resource) -> list[Diagnostic]:
 def check_spec(spec: Model, view: ProjectView, report: Report) -> None:
     if isinstance(spec, Workflow):
         check_workflow(spec, view, report)
+        check_budget(spec, view, report)
     elif isinstance(spec, Agent):
         _check_env(spec, view, report)
 

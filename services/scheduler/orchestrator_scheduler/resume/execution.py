@@ -13,7 +13,7 @@ from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.database import Record
 from orchestrator_core.storage.writer import Batch
-from orchestrator_scheduler.engine import attention, inputs
+from orchestrator_scheduler.engine import attention, budgets, inputs
 from orchestrator_scheduler.engine.effects import Event
 from orchestrator_scheduler.engine.state import Task
 from orchestrator_scheduler.resume.boundaries import Place
@@ -103,6 +103,8 @@ def _resume(
             board.advance(board.open(batch.connection, row), inputs.HandOver(), call.cause)
     else:
         task = board.open(batch.connection, row)
+        if isinstance(given, inputs.Start):
+            budgets.require_room(task)
     execution_id = f"exec-{uuid.uuid4()}"
     payload = {
         "plan_id": plan["id"],

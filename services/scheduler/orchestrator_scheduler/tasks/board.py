@@ -19,6 +19,8 @@ from orchestrator_core.storage.database import Database, Record
 from orchestrator_core.storage.writer import Batch, Writer
 from orchestrator_scheduler import engine, tables
 from orchestrator_scheduler.attention.inbox import Inbox
+from orchestrator_scheduler.budgets import families
+from orchestrator_scheduler.budgets.books import Books
 from orchestrator_scheduler.engine import inputs
 from orchestrator_scheduler.engine.effects import Errand, Event
 from orchestrator_scheduler.engine.state import Run, Task
@@ -47,6 +49,7 @@ class Board:
         catalog: Catalog,
         notices: Notices,
         inbox: Inbox,
+        books: Books,
     ) -> None:
         self.tasks: dict[str, Task] = {}
         self.errands: asyncio.Queue[tuple[Task, int, Errand]] = asyncio.Queue()  # Once committed.
@@ -57,6 +60,7 @@ class Board:
         self._catalog = catalog
         self._notices = notices
         self._inbox = inbox
+        self._books = books
         self._ledger = Ledger(database)
         self._timers: dict[str, tuple[float, asyncio.Handle]] = {}
         self._touched: dict[Task, str] = {}  # In this batch, each with the status that it had.
@@ -66,6 +70,7 @@ class Board:
         self._ledger.load(connection)
         self._dispatcher.load(connection)
         self._inbox.load(connection)
+        self._books.load(connection)
         self.tasks, self._touched, self._asked = {}, {}, []
         resident = select(tables.tasks).filter_by(resident=True).order_by("number")
         for row in connection.execute(resident).all():
@@ -85,6 +90,7 @@ class Board:
         """The live state of a stored task."""
         if row.id not in self.tasks:
             self.tasks[row.id] = records.load_task(connection, row)
+            self._books.open(connection, self.tasks[row.id])
         task = self.tasks[row.id]
         self._touched.setdefault(task, task.status)
         return task
@@ -99,6 +105,7 @@ class Board:
             self.advance(task, inputs.Fail("deleted"))
             del self._touched[task]
         self._inbox.forget(task_id)
+        families.leave(batch.connection, task_id)
         self._ledger.remove_task(batch, task_id)
         batch.after_commit(partial(self._announce, task_id, at_rest=True))
 
@@ -120,6 +127,8 @@ class Board:
             if effects.concerns:
                 self._inbox.hear(task.project, task.id, effects.concerns, self._ledger.last_id)
             self._inbox.logins.note(task.project, effects)
+            if effects.metered or effects.lacks_funds:
+                self._books.note(task, effects)
             if effects.quarantined:
                 self._inbox.agents.note_missed(task.project, effects.quarantined)
         except OrchestratorError:
@@ -153,12 +162,15 @@ class Board:
             task = self.open(batch.connection, row)
             if (task.status, task.position.paused_by) == ("paused", "login"):
                 self.advance(task, inputs.Start())
+        for task in self._books.freed():
+            self.advance(task, inputs.Tick())
         self._fill_slots()
         try:
             self._ledger.write(batch)
             self._dispatcher.roster.save(batch)
             while self._dispatcher.seats.disturbed:
                 self._inbox.warn_of_company(batch, self._dispatcher.seats.disturbed.pop().id)
+            self._books.save(batch.connection)
             self._inbox.save(batch)
         except Exception as error:
             # The writer goes on to try smaller batches, so a task is soon alone with its fault.

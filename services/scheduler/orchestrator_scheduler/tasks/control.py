@@ -24,6 +24,7 @@ from orchestrator_bus.operations.workers import RemoveSpills
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles, in_background
 from orchestrator_core.storage.writer import Batch
+from orchestrator_scheduler.budgets import raising
 from orchestrator_scheduler.engine import inputs, worktrees
 from orchestrator_scheduler.engine.lifecycle import STARTABLE, check_retry
 from orchestrator_scheduler.engine.plan import Plan
@@ -44,7 +45,7 @@ async def start(scheduler: Scheduler, call: Call, request: StartTask) -> TaskCha
 
 @handles(ResumeTask)
 async def resume(scheduler: Scheduler, call: Call, request: ResumeTask) -> TaskChange:
-    given = inputs.Start(reset_blocked=request.reset_blocked)
+    given = inputs.Start(request.reset_blocked, request.budget_usd, request.budget_tokens)
     return await _steer(scheduler, call, request.task, given, "enqueued")
 
 
@@ -140,6 +141,11 @@ async def _steer(
         task = scheduler.board.open(batch.connection, find_task(batch.connection, call, prefix))
         call.subject.project, call.subject.target_id = task.project, task.id
         scheduler.board.advance(task, given, call.cause)
+        if isinstance(given, inputs.Start) and (given.budget_usd or given.budget_tokens):
+            raising.spread(scheduler, batch, task)
+            return describe_change(
+                call, task, "given a new budget" if task.status == "running" else verb
+            )
         return describe_change(call, task, verb)
 
     return await scheduler.commit(call, change)

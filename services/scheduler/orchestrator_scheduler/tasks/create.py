@@ -49,13 +49,17 @@ def store(
     origin: tuple[str, str] | None = None,
     cause: Cause = None,
 ) -> Task:
-    task = add(scheduler, batch, draft, origin)
+    task = add(scheduler, batch, draft, origin, cause)
     scheduler.board.advance(task, Create(start, paths), cause)
     return task
 
 
 def add(
-    scheduler: Scheduler, batch: Batch, draft: planning.Draft, origin: tuple[str, str] | None
+    scheduler: Scheduler,
+    batch: Batch,
+    draft: planning.Draft,
+    origin: tuple[str, str] | None,
+    cause: Cause = None,
 ) -> Task:
     """The task still needs its first input. `origin` is its parent's id, and why that made it."""
     scheduler.catalog.require_project(draft.project)
@@ -67,4 +71,5 @@ def add(
         )
     task = draft.to_task()
     scheduler.board.add(batch, task, draft.name, origin)
+    scheduler.books.enrol(batch.connection, task, origin, cause["actor"] if cause else "")
     return task

@@ -8,12 +8,13 @@ from sqlalchemy import Connection, Select, bindparam, select
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.storage.database import Record
+from orchestrator_scheduler.budgets.tables import BILLED_TASKS
 from orchestrator_scheduler.subjects import locates
 from orchestrator_scheduler.tables import items, tasks
 
 _TASKS, _ITEMS = (
-    select(table).where(table.c.id >= bindparam("low"), table.c.id < bindparam("high")).limit(2)
-    for table in (tasks, items)
+    query.where(table.c.id >= bindparam("low"), table.c.id < bindparam("high")).limit(2)
+    for query, table in ((BILLED_TASKS, tasks), (select(items), items))
 )
 
 

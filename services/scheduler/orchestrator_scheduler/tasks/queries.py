@@ -22,6 +22,8 @@ from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.database import Record
 from orchestrator_core.storage.paging import read_page
+from orchestrator_scheduler.budgets import families
+from orchestrator_scheduler.budgets.tables import BILLED_TASKS, run_usage
 from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.tables import NOT_RUNNING, events, items, runs, tasks
@@ -41,11 +43,11 @@ async def list_tasks(scheduler: Scheduler, call: Call, request: ListTasks) -> Ta
     wanted = {"project": own_project(call, request.project), "status": request.status}
     if project := wanted["project"]:
         await scheduler.look(lambda _: scheduler.catalog.require_project(project))
-    query = select(tasks).filter_by(**{key: value for key, value in wanted.items() if value})
+    query = BILLED_TASKS.where(*(tasks.c[key] == value for key, value in wanted.items() if value))
     if request.status == "running":  # They are in no index, but they are all in memory.
         running = await scheduler.look(lambda _: _running(scheduler, project or None))
         if len(running) <= _MOST_SOUGHT_BY_ID:
-            query = select(tasks).where(tasks.c.id.in_(running), tasks.c.status == "running")
+            query = BILLED_TASKS.where(tasks.c.id.in_(running), tasks.c.status == "running")
     elif request.status:
         query = query.where(NOT_RUNNING)
 
@@ -109,15 +111,22 @@ async def get_task(scheduler: Scheduler, call: Call, request: GetTask) -> TaskDe
                 truncated.append(table.name)
             return rows[:_NEWEST][::-1]
 
+        shown_runs = newest(runs, "number")
+        usage = _usage(connection, task, shown_runs)
         return TaskDetails(
             task=views.summary(task, has_workers=has_workers) | {"goal": plan.goal},
+            budgets=families.describe(connection, task.id),
             step_progress=_step_progress(connection, task.id, plan),
             items=[views.item_info(row) for row in newest(items, "order_no")],
             runs=[
                 views.run_info(
-                    row, task, worktrees.get(row.order_no, work_dir), scheduler.log_files
+                    row,
+                    task,
+                    worktrees.get(row.order_no, work_dir),
+                    scheduler.log_files,
+                    usage.get(row.number),
                 )
-                for row in newest(runs, "number")
+                for row in shown_runs
             ],
             events=[views.event_info(row) for row in newest(events, "id", pruned)],
             agent_states=[],
@@ -130,6 +139,15 @@ async def get_task(scheduler: Scheduler, call: Call, request: GetTask) -> TaskDe
     project = details["task"]["project_id"]
     details["agent_states"] = await scheduler.look(lambda _: agent_states(scheduler, project))
     return details
+
+
+def _usage(connection: Connection, task: Record, shown: Sequence[Record]) -> dict[int, Record]:
+    if task.input_tokens is None or not shown:
+        return {}
+    query = (
+        select(run_usage).filter_by(task_id=task.id).where(run_usage.c.number >= shown[0].number)
+    )
+    return {row.number: row for row in connection.execute(query)}
 
 
 def _step_progress(connection: Connection, task_id: str, plan: Plan) -> list[StepProgress]:

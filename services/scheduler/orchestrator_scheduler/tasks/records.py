@@ -73,7 +73,7 @@ def task_row(task: Task, now: float) -> dict[str, Any]:
 
 def is_resident(task: Task) -> bool:
     is_busy = task.runs or task.errands or worktrees.needs_tidying(task)
-    return task.status in UNFINISHED or bool(is_busy)
+    return task.status in UNFINISHED or bool(is_busy) or task.awaits_daily_budget
 
 
 def item_row(task: Task, item: Item, now: float) -> dict[str, Any]:

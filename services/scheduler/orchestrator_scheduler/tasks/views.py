@@ -5,11 +5,13 @@ from orchestrator_bus.operations.tasks import EventInfo, ItemInfo, RunInfo, Task
 from orchestrator_bus.operations.workers import SHOWN_COMMAND_CHARACTERS, Exit
 from orchestrator_core.storage.database import Record
 from orchestrator_core.times import format_time
+from orchestrator_scheduler.engine.accounts import PLACES
 from orchestrator_scheduler.engine.state import UNFINISHED, run_id
 from orchestrator_scheduler.tasks.log_files import LogFiles
 
 
 def summary(row: Record, *, has_workers: bool) -> TaskSummary:
+    """Of a row of `BILLED_TASKS`."""
     waiting_for = row.waiting_for
     if row.status in UNFINISHED and not has_workers:
         waiting_for = "a worker"
@@ -31,6 +33,10 @@ def summary(row: Record, *, has_workers: bool) -> TaskSummary:
         spawn_depth=row.spawn_depth,
         waiting_for=waiting_for,
         reason=row.reason and row.reason.decode(),
+        cost_usd=row.cost_usd and round(row.cost_usd, PLACES),
+        input_tokens=row.input_tokens,
+        output_tokens=row.output_tokens,
+        unpriced_runs=row.unpriced_runs or 0,
         created_at=format_time(row.created_at),
         updated_at=format_time(row.updated_at),
     )
@@ -57,7 +63,9 @@ def item_info(row: Record) -> ItemInfo:
     )
 
 
-def run_info(row: Record, task: Record, work_dir: str, log_files: LogFiles) -> RunInfo:
+def run_info(
+    row: Record, task: Record, work_dir: str, log_files: LogFiles, usage: Record | None
+) -> RunInfo:
     identity = run_id(task.id, row.number)
     has_expired = row.started_at < (task.logs_expired_at or 0)
 
@@ -80,6 +88,9 @@ def run_info(row: Record, task: Record, work_dir: str, log_files: LogFiles) -> R
         started_at=format_time(row.started_at),
         ended_at=format_time(row.ended_at),
         interrupted=row.exit_code == Exit.INTERRUPTED,
+        cost_usd=usage.cost_usd and round(usage.cost_usd, PLACES) if usage else None,
+        input_tokens=usage.input_tokens if usage else None,
+        output_tokens=usage.output_tokens if usage else None,
     )
 
 

@@ -11,6 +11,7 @@ import structlog
 from orchestrator_bus.errors import OrchestratorError
 from orchestrator_core.times import format_time
 from orchestrator_scheduler.attention import expiry
+from orchestrator_scheduler.budgets.charging import forget_old
 from orchestrator_scheduler.metrics.upkeep import prune_samples
 from orchestrator_scheduler.scheduler import Scheduler
 from orchestrator_scheduler.upkeep import retention
@@ -60,6 +61,8 @@ async def _sweep(scheduler: Scheduler) -> None:
     with _noting(errors):
         if count := await prune_samples(scheduler):
             removed["metrics"] = {"samples": count}
+    with _noting(errors):
+        await scheduler.writer.submit(forget_old)
     last_sweep.update(finished_at=format_time(time.time()), removed=removed, errors=errors)
 
 

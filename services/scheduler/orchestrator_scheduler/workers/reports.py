@@ -18,6 +18,7 @@ from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.runtime.service import receives
 from orchestrator_core.secrecy import hide_in
 from orchestrator_core.storage.writer import Batch
+from orchestrator_scheduler.budgets.charging import charge
 from orchestrator_scheduler.engine.assignments import assign
 from orchestrator_scheduler.engine.inputs import RunEnded, RunLost, RunProgressed
 from orchestrator_scheduler.engine.state import Run, Task
@@ -46,8 +47,10 @@ def report(scheduler: Scheduler, sender: str, message: Report) -> None:
 
 
 def _take_result(
-    scheduler: Scheduler, worker: Worker, incarnation: str, result: Result, _: Batch
+    scheduler: Scheduler, worker: Worker, incarnation: str, result: Result, batch: Batch
 ) -> None:
+    if result.driver:  # Also if it comes too late: it was paid for.
+        charge(scheduler, batch, worker.name, result.run, result.driver)
     if task := worker.runs.get(result.run):
         run = task.runs[result.run]
         if secrets := scheduler.catalog.secret_values(task.project):
@@ -84,7 +87,7 @@ def _reconcile(
     for run_id in running - worker.runs.keys():
         orders().kill.append(run_id)
     for run_id in ended - worker.runs.keys():
-        orders().stored.append(run_id)
+        orders().repeat.append(run_id)  # It may say what a run that was given up has cost.
     for run_id, task in list(worker.runs.items()):
         run = task.runs.get(run_id)
         if run is None:  # It ended with an earlier one.

@@ -77,10 +77,44 @@ def upgrade() -> None:
         unique=False,
     )
     op.create_table(
+        "bills",
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("cost_usd", sa.Double(), nullable=True),
+        sa.Column("input_tokens", sa.BigInteger(), nullable=True),
+        sa.Column("output_tokens", sa.BigInteger(), nullable=True),
+        sa.Column("unpriced_runs", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("task_id"),
+    )
+    op.create_table(
+        "budget_members",
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("rank", sa.Integer(), nullable=False),
+        sa.Column("owner", ID, nullable=False),
+        sa.PrimaryKeyConstraint("task_id", "rank"),
+    )
+    op.create_index("budget_members_by_owner", "budget_members", ["owner"], unique=False)
+    op.create_table(
+        "budgets",
+        sa.Column("owner", ID, nullable=False),
+        sa.Column("max_cost_usd", sa.Double(), nullable=True),
+        sa.Column("max_tokens", sa.BigInteger(), nullable=True),
+        sa.Column("cost_usd", sa.Double(), nullable=False),
+        sa.Column("tokens", sa.BigInteger(), nullable=False),
+        sa.Column("is_shared", sa.Boolean(), nullable=False),
+        sa.Column("warned", ID, nullable=True),
+        sa.PrimaryKeyConstraint("owner"),
+    )
+    op.create_table(
         "counters",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("value", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "daily_budget_alarms",
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("project"),
     )
     op.create_table(
         "event_cursors",
@@ -252,6 +286,15 @@ def upgrade() -> None:
     )
     op.create_index("resume_plans_by_task", "resume_plans", ["task_id"], unique=False)
     op.create_table(
+        "run_usage",
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("cost_usd", sa.Double(), nullable=True),
+        sa.Column("input_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("output_tokens", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("task_id", "number"),
+    )
+    op.create_table(
         "runs",
         sa.Column("task_id", ID, nullable=False),
         sa.Column("number", sa.BigInteger(), nullable=False),
@@ -324,6 +367,22 @@ def upgrade() -> None:
         sa.Column("revoked_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_table(
+        "spending",
+        sa.Column("run_id", ID, nullable=False),
+        sa.Column("task_id", ID, nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("worker", sa.Text(), nullable=False),
+        sa.Column("owners", sa.LargeBinary(), nullable=False),
+        sa.Column("cap_usd", sa.Double(), nullable=True),
+        sa.Column("is_reported", sa.Boolean(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("cost_usd", sa.Double(), nullable=False),
+        sa.Column("tokens", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id"),
+    )
+    op.create_index("spending_by_time", "spending", ["is_reported", "at"], unique=False)
     op.create_table(
         "store_entries",
         sa.Column("project", sa.Text(), nullable=False),

@@ -1,0 +1,1 @@
+"""What agents have spent, and the budgets that it counts against. The engine decides by them."""
