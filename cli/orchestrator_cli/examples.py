@@ -68,7 +68,10 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
             "orchestrator task pause $RUNNING_TASK --reason 'wrong branch'": "Pause, and say why"
         },
         "task recover": {"orchestrator task recover $RUNNING_TASK": "Go on after a lost worker"},
-        "task resume": {"orchestrator task resume $FAILED_TASK": "Run what failed again"},
+        "task resume": {
+            "orchestrator task resume $FAILED_TASK": "Run what failed again",
+            "orchestrator task resume $COSTLY_TASK --budget-usd 20": "Raise its budget to $20",
+        },
         "task retry": {"orchestrator task retry $FAILED_ITEM --force": "Run one item again"},
         "task start": {"orchestrator task start $NEW_TASK": "Start one made with --no-start"},
         "task timeline": {

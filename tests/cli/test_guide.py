@@ -30,6 +30,12 @@ def approval_of(project):
     return project.create(workflow="other")
 
 
+def costly_task(project):
+    spec = {"steps": [{"id": "a", "command": "true"}], "safety": {"budget": {"max_cost_usd": 5}}}
+    project.apply(resource("Workflow", "other", **spec))
+    return project.create(workflow="other", start=False)
+
+
 def resume_plan(project):
     """The same one for all the variables of a line."""
     if not hasattr(project, "resume_plan"):
@@ -48,6 +54,7 @@ VARIABLES = {
     "NEW_TASK": lambda project: task_of(project, "true", start=False),
     "RUNNING_TASK": lambda project: task_of(project, "sleep 600"),
     "FAILED_TASK": lambda project: project.wait(task_of(project, "false"))["task"]["id"],
+    "COSTLY_TASK": costly_task,
     "FAILED_ITEM": lambda project: project.wait(task_of(project, "false"))["items"][0]["id"],
     "ATTENTION": lambda project: project.next_item(task_of(project, "false"))["id"],
     "APPROVAL": lambda project: project.next_item(approval_of(project))["id"],

@@ -1,6 +1,6 @@
 """Workflows that use a random handful of the engine's features."""
 
-from support.simulation import agent, approval, step
+from support.simulation import agent, approval, model_agent, step
 
 PICK = {"strategy": "max", "metric_key": "size", "top_k": 2}
 ACTIONS = (
@@ -40,6 +40,10 @@ def random_workflow(rng):
     }
     if rng.random() < 0.2:
         options["dynamic_steps"] = [{"id": "extra", "step_type": "work", "trigger": "cycle < 3"}]
+    if rng.random() < 0.25:
+        options["safety"]["budget"] = {"max_cost_usd": 1, "max_tokens": rng.choice([None, 300])}
+        capabilities = options["agents"][0].agent.capabilities
+        options["agents"] = [model_agent(capabilities=capabilities, max_concurrent=2)]
     return steps, options
 
 

@@ -3,12 +3,14 @@
 import json
 
 from orchestrator_bus import OrchestratorError
+from orchestrator_bus.operations.drivers import DriverEnd, Usage
 from orchestrator_bus.operations.workers import Findings, Output, Result, TicketNews
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.policy import RunnerPolicy
 from orchestrator_core.manifests.workflow import Workflow
 from orchestrator_core.manifests.workspace import Workspace
 from orchestrator_scheduler.engine import advance, inputs
+from orchestrator_scheduler.engine.accounts import Account, counted
 from orchestrator_scheduler.engine.concerns import DECISIONS, Relief
 from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.engine.selection import Candidate
@@ -21,6 +23,10 @@ TASK_ID = "00000000-0000-4000-8000-000000000000"
 def agent(name="agent", capabilities=("work", "qa", "fix", "adaptive_plan"), **spec):
     spec = {"command": "agent {prompt}", "capabilities": list(capabilities), **spec}
     return Candidate(name, Agent.model_validate(spec))
+
+
+def model_agent(provider="claude", options=None, **spec):
+    return agent(command=None, driver={"provider": provider, "options": options or {}}, **spec)
 
 
 def step(id, on_failure=None, when=None, safe=False, then=(), **fields):
@@ -107,6 +113,7 @@ class Simulation:
         workspace=None,
         world=None,
         depth=0,
+        accounts=(),
         **spec,
     ):
         plan = Plan(
@@ -118,6 +125,8 @@ class Simulation:
             depth=depth,
         )
         self.task = Task(TASK_ID, "project", "workspace", "workflow", plan)
+        own = plan.workflow.safety.budget
+        self.task.accounts = [*([Account(TASK_ID, own)] if own else []), *accounts]
         self.agents = [agent()] if agents is None else agents
         self.slots, self.world, self.now = slots, world or World(), 0.0
         self.events, self.started, self.killed, self.unanswered = [], [], [], []
@@ -193,8 +202,10 @@ class Simulation:
     def run_id(self, which):
         return next(run.id for run in self.task.runs.values() if name(run) == which)
 
-    def finish(self, which, exit_code=0, stdout="", extracted=None, **findings):
-        """A `stdout` that is not text is printed as JSON."""
+    def finish(
+        self, which, exit_code=0, stdout="", extracted=None, cost=None, tokens=0, **findings
+    ):
+        """A `stdout` that is not text is printed as JSON. A run fails if it costs its whole cap."""
         stdout = stdout if isinstance(stdout, str) else json.dumps(stdout)
         run_id, ending = self.run_id(which), "interrupted" if exit_code == -5 else "exited"
         assignment = self.by_run[run_id]
@@ -203,8 +214,22 @@ class Simulation:
         if assignment.tickets and exit_code != -5:
             has_reported = "ticket" in result.findings.artifact_kinds
             result.tickets = self.world.keep_tickets(assignment.tickets, exit_code, has_reported)
+        if call := assignment.agent and assignment.agent.driver:
+            self.charge(result, call.budget_cap_usd, Usage(tokens, 0, cost))
         self.feed(inputs.RunEnded(result))
         return self
+
+    def charge(self, result, cap, usage):
+        result.driver = DriverEnd(usage=usage)
+        if cap and (usage.cost_usd or 0) >= cap and result.ending == "exited":
+            result.driver.reason, result.exit_code = "budget", 1
+        for account in self.task.accounts:
+            account.add(*counted(result.driver, cap))
+
+    @property
+    def caps(self):
+        calls = {name(run): self.by_run[run.id].agent for run in self.task.runs.values()}
+        return {which: e.driver.budget_cap_usd for which, e in calls.items() if e and e.driver}
 
     def wait(self):
         """Let time pass until the task has asked to be woken."""

@@ -5,8 +5,10 @@ import random
 import uuid
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from types import SimpleNamespace
 
+import pytest
 from sqlalchemy import select
 
 from orchestrator_bus import OrchestratorError
@@ -14,7 +16,7 @@ from orchestrator_bus.data_dir import DataDir
 from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler import main, tables
-from orchestrator_scheduler.engine import inputs
+from orchestrator_scheduler.engine import budgets, inputs
 from orchestrator_scheduler.engine.concerns import FAILURES, OUTLASTING
 from orchestrator_scheduler.engine.cuts import cut_at, segment_of
 from orchestrator_scheduler.engine.state import ENDED, RETIRED, UNFINISHED
@@ -51,6 +53,9 @@ class StoredSimulation(Simulation):
         before, self.task = self.task, records.load_task(self.connection, row)
         self.connection.commit()
         assert readable(self.task) == readable(before)
+        self.task.accounts = [replace(each, caps={}) for each in before.accounts]
+        for run in self.task.runs.values():
+            budgets.promise(self.task, run)
         self.unanswered, self.wake_at = [], None
         self.feed(inputs.Tick())
 
@@ -76,6 +81,23 @@ def check_limits(task):
         assert count <= (task.plan.step_by_id[step_id].max_parallel or 3)
     assert task.finished_items == sum(item.status not in UNFINISHED for item in task.items)
     assert task.failed_items == sum(item.failing for item in task.items)
+
+
+def check_budget(simulation):
+    for account in simulation.task.accounts:
+        caps = simulation.caps.values()
+        assert None not in caps and sum(caps) <= account.limit.max_cost_usd + 1e-9
+        assert account.free_usd() == pytest.approx(
+            account.limit.max_cost_usd - account.cost_usd - sum(caps)
+        )
+
+
+def start(simulation, **fields):
+    """With twice what is spent, if the budget is used up."""
+    for account in simulation.task.accounts:
+        fields["budget_usd"] = 2 * account.cost_usd if account.lacks_dollars else None
+        fields["budget_tokens"] = 2 * account.tokens if account.lacks_tokens else None
+    return inputs.Start(**fields)
 
 
 def check_attention(simulation):
@@ -202,12 +224,17 @@ def finish_some_run(rng, simulation, referee):
         simulation.feed(inputs.Ask(run.id, "Which?"))
     elif run.state == "stopping" and roll < 0.8:
         simulation.finish(which, -5)
+    elif (cap := simulation.caps.get(which)) and roll < 0.35:
+        simulation.finish(which, cost=cap + 0.05, tokens=100)
     else:
         exit_code = rng.choice([0] * 12 + [1, 1, -4])
         referee.note(task, run, exit_code)
         ids = [f"g{rng.getrandbits(32)}" for _ in range(rng.randint(0, 2) * (len(task.items) < 12))]
         stop = "enough" if rng.random() < 0.2 else None
-        simulation.finish(which, exit_code, ids, metrics={"size": rng.random()}, stop_reason=stop)
+        used = {"cost": simulation.caps.get(which, 0) * 0.9, "tokens": 100}
+        simulation.finish(
+            which, exit_code, ids, **used, metrics={"size": rng.random()}, stop_reason=stop
+        )
     simulation.feed(inputs.Tick())  # An agent may have come free.
 
 
@@ -216,6 +243,7 @@ def play(rng, simulation):
     for _ in range(20_000):
         task, roll = simulation.task, rng.random()
         check_limits(task)
+        check_budget(simulation)
         check_attention(simulation)
         referee.check(task, simulation.events)
         if task.status == "completed" and not referee.epoch:
@@ -225,7 +253,7 @@ def play(rng, simulation):
                 return
             referee.epoch += 1
             failing = [inputs.Retry(item.order_no) for item in task.items if item.failing]
-            simulation.feed(rng.choice([inputs.Start(reset_blocked=roll < 0.8), *failing[:1]]))
+            simulation.feed(rng.choice([start(simulation, reset_blocked=roll < 0.8), *failing[:1]]))
             continue
         is_due = task.runs or simulation.unanswered or simulation.wake_at is not None
         is_due = is_due or simulation.awaited
@@ -234,7 +262,7 @@ def play(rng, simulation):
             simulation.restart()
         elif task.status != "failed" and (roll < 0.2 or not is_due):
             with suppress(OrchestratorError):
-                simulation.feed(rng.choice([inputs.Pause(), inputs.Start(), inputs.Start()]))
+                simulation.feed(rng.choice([inputs.Pause(), inputs.Start(), start(simulation)]))
         elif simulation.awaited and rng.random() < 0.3:
             simulation.decide(rng.random() < 0.7, which=rng.randrange(len(simulation.awaited)))
         elif simulation.unanswered and (roll < 0.6 or not task.runs):

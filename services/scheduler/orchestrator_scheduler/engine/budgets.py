@@ -214,10 +214,14 @@ def _raises(task: Task, given: Start) -> dict[Account, Account]:
 def _needs_agent_next(task: Task) -> bool:
     if task.status == "failed":  # Its items start over.
         return any(needs_agent(step) and step.repeatable for step in task.plan.steps)
+    if task.status != "paused" or task.position.paused_by == "login":
+        return False  # A repaired login resumes all of its tasks, with nobody there to refuse.
     lanes = (*task.position.lanes, *(item.lane for item in task.items))
-    jobs = (lane.job for lane in lanes if lane.todo) if task.status == "paused" else ()
-    steps = (job for job in jobs if job.kind in ("step", "planner"))
-    return any(job.kind == "planner" or needs_agent(task.step_of(job)) for job in steps)
+    jobs = (lane.job for lane in lanes if lane.todo)
+    return any(
+        job.kind == "planner" or (job.kind == "step" and needs_agent(task.step_of(job)))
+        for job in jobs
+    )
 
 
 def _lacking(account: Account) -> list[str]:
