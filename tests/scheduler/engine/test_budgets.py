@@ -59,7 +59,7 @@ def test_running_steps_finish_before_the_task_pauses():
     run = wide(4).finish("work a", cost=4)
     assert (run.task.status, run.killed) == ("running", [])
     run.play()
-    assert run.outcome == ("paused", ["pending"] * 4)
+    assert run.outcome == ("paused", ["pending", *["qa_passed"] * 3])
     assert run.concerns == [("budget_exhausted", None)]
     run.feed(inputs.Start(budget_usd=6))
     assert (run.caps, run.concerns) == ({"work a": 2}, [])
@@ -152,14 +152,24 @@ def test_a_raise_goes_to_the_budget_that_is_used_up():
     assert [each.limit.max_cost_usd for each in run.task.accounts] == [1, 20]
 
 
+def test_a_run_leaves_some_to_relatives_only_while_they_are_at_work():
+    family = Account("parent", Budget(max_cost_usd=50))
+    parent = under(family, step("wait"))
+    family.tasks.add(parent.task)
+    child = under(family, work("a"), work("b"))
+    assert child.caps == {"a": 10}
+    parent.play()
+    assert child.finish("a", cost=5).caps == {"b": 45}
+
+
 def test_tasks_that_come_one_by_one_all_get_a_share_of_a_daily_budget():
-    daily = Account(None, Budget(max_cost_usd=100), is_shared=True)
+    daily = Account(None, Budget(max_cost_usd=100))
     caps = [under(daily, work()).caps["work"] for _ in range(15)]
     assert min(caps) >= 1 and sum(caps) <= 100
 
 
 def test_a_daily_pause_raises_no_concern_and_ends_by_itself_unless_a_person_paused_too():
-    daily = Account(None, Budget(max_cost_usd=1), cost_usd=1, is_shared=True)
+    daily = Account(None, Budget(max_cost_usd=1), cost_usd=1)
     free, held = under(daily, work()), under(daily, work())
     assert (free.task.status, free.raised) == ("paused", [])
     assert "goes on by itself" in refusal(free)

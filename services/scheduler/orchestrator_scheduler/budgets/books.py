@@ -6,6 +6,7 @@ import time
 
 from sqlalchemy import Connection
 
+from orchestrator_scheduler.engine.accounts import Account
 from orchestrator_bus.envelope import pack
 from orchestrator_core.storage.writer import Writer
 from orchestrator_scheduler.attention.feed import Feed
@@ -42,8 +43,7 @@ class Books:
 
     def open(self, connection: Connection, task: Task) -> None:
         """Give a stored task its accounts."""
-        own = self.families.accounts_of(connection, task.id)
-        task.accounts = [*own, self.days.account(task.project)]
+        self._attach(task, self.families.accounts_of(connection, task.id))
         for run in task.runs.values():
             budgets.promise(task, run)
         if task.awaits_daily_budget:
@@ -61,8 +61,7 @@ class Books:
             maker = None
         elif why.startswith("resume_boundary:"):  # It goes on in its parent's place.
             own = None
-        accounts = self.families.enrol(connection, task, maker, own)
-        task.accounts = [*accounts, self.days.account(task.project)]
+        self._attach(task, self.families.enrol(connection, task, maker, own))
 
     def note(self, task: Task, effects: Effects) -> None:
         if effects.metered and effects.start:
@@ -107,6 +106,11 @@ class Books:
         if due < math.inf:
             delay = min(max(due - now, 0.01), _LONGEST_TIMER_SECS)
             self._timer = asyncio.get_running_loop().call_later(delay, self.stir)
+
+    def _attach(self, task: Task, accounts: list[Account]) -> None:
+        for account in accounts:
+            account.tasks.add(task)
+        task.accounts = [*accounts, self.days.account(task.project)]
 
     def _still_waiting(self) -> dict[Task, None]:
         self._waiting = dict.fromkeys(filter(budgets.is_waiting, self._waiting))

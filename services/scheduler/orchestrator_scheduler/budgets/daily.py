@@ -91,7 +91,7 @@ class Days:
 
     def _day(self, project: str) -> _Day:
         if project not in self._days:
-            self._days[project] = _Day(Account(None, self._limit(project), is_shared=True))
+            self._days[project] = _Day(Account(None, self._limit(project)))
         return self._days[project]
 
     def _limit(self, project: str) -> Budget:

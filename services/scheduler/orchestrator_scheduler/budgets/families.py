@@ -38,9 +38,6 @@ class Families:
     ) -> list[Account]:
         """A new task draws on the budgets of the task or run that made it, and on its own."""
         accounts = self.accounts_of(connection, maker) if maker else []
-        for account in accounts:
-            account.is_shared = True
-            save(connection, account)
         if own:
             accounts.insert(0, self._live.setdefault(task.id, Account(task.id, own)))
             connection.execute(budgets.insert(), _row(accounts[0]))
@@ -51,7 +48,7 @@ class Families:
 
     def _account(self, row: Record) -> Account:
         limit = Budget(max_cost_usd=row.max_cost_usd, max_tokens=row.max_tokens)
-        stored = Account(row.owner, limit, row.cost_usd, row.tokens, row.is_shared, row.warned)
+        stored = Account(row.owner, limit, row.cost_usd, row.tokens, row.warned)
         return self._live.setdefault(row.owner, stored)
 
 
@@ -85,5 +82,5 @@ def _rows(connection: Connection, task_or_run: str) -> list[Record]:
 
 
 def _row(account: Account) -> dict[str, Any]:
-    names = ("owner", "cost_usd", "tokens", "is_shared", "warned")
+    names = ("owner", "cost_usd", "tokens", "warned")
     return {name: getattr(account, name) for name in names} | account.limit.model_dump()

@@ -24,7 +24,6 @@ budgets = Table(
     Column("max_tokens", BigInteger),
     required("cost_usd", Double),
     required("tokens", BigInteger),
-    required("is_shared", Boolean),
     Column("warned", Id),
 )
 

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from orchestrator_bus.operations.drivers import DriverEnd
 from orchestrator_core.manifests.budget import Budget
 
 if TYPE_CHECKING:
-    from orchestrator_scheduler.engine.state import Run
+    from orchestrator_scheduler.engine.state import Run, Task
 
 PLACES = 6  # Of a dollar. Sums are rounded to these, or ten dimes would leave a remainder.
 _LOW = 0.8
@@ -19,9 +20,9 @@ class Account:
     limit: Budget
     cost_usd: float = 0
     tokens: int = 0
-    is_shared: bool = False  # More than one task draws on it.
     warned: str | None = None  # The task that was told that it is low.
     caps: dict["Run", float] = field(default_factory=dict)  # What running runs may yet spend.
+    tasks: WeakSet["Task"] = field(default_factory=WeakSet)  # Of its owner's family, in memory.
 
     @property
     def lacks_dollars(self) -> bool:

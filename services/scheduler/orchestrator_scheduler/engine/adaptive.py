@@ -44,7 +44,10 @@ def brief_planner(turn: Turn, lane: Lane, agents: Sequence[Candidate]) -> None:
         "agents": usable,
         "temperature": adaptive.temperature,
     }
-    lane.job.data = {"agents": usable, "prompt": PROMPT + json.dumps(situation, ensure_ascii=False)}
+    lane.job.data |= {
+        "agents": usable,
+        "prompt": PROMPT + json.dumps(situation, ensure_ascii=False),
+    }
     _emit(turn, lane, "requested")
 
 

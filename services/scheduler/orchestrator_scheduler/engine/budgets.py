@@ -170,7 +170,8 @@ def _share(task: Task, account: Account) -> float:
     width = min(task.segment.max_parallel, traffic.active + len(traffic.waiting))
     askers = max(width - sum(run.id in task.runs for run in account.caps), 1)
     share = free / askers
-    if account.is_shared:
+    others = (each for each in account.tasks if each is not task and each.status in UNFINISHED)
+    if account.owner is None or any(others):
         modest = free / (askers + len(account.caps) + _NEWCOMERS)
         share = min(share, max(modest, _AMPLE_SHARE_USD))
     return max(round(share, PLACES), min(free, _LEAST_SHARE_USD), 10**-PLACES)

@@ -100,7 +100,6 @@ def upgrade() -> None:
         sa.Column("max_tokens", sa.BigInteger(), nullable=True),
         sa.Column("cost_usd", sa.Double(), nullable=False),
         sa.Column("tokens", sa.BigInteger(), nullable=False),
-        sa.Column("is_shared", sa.Boolean(), nullable=False),
         sa.Column("warned", ID, nullable=True),
         sa.PrimaryKeyConstraint("owner"),
     )
