@@ -99,6 +99,15 @@ def test_a_safe_resume_brings_no_new_money(project, mode):
         assert project.info(task)["task"]["status"] == "paused"
 
 
+def test_a_planner_is_counted_too(project):
+    Scripted(project, {"do": [{"say": "no plan"}]}, capabilities=["adaptive_plan"])
+    adaptive = {"enabled": True, "planner_agent": "agent", "fallback_mode": "fail_closed"}
+    spec = {"adaptive": adaptive, "safety": {"budget": {"max_cost_usd": 0.1}}}
+    step = {"id": "a", "scope": "item", "command": "true"}
+    paused = project.run(step, spec=spec, target_files=project.items(1))
+    assert (paused["status"], paused["task"]["cost_usd"]) == ("paused", 0.25)
+
+
 def test_shares_are_kept_across_a_restart(own_project, install):
     project = own_project()
     agent = Scripted(project, {"if": "[ -e go ]"}, {"do": [{"sh": until("go")}]})

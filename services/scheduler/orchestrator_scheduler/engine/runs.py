@@ -69,7 +69,7 @@ def stop(turn: Turn, run: Run, state: Literal["stopping", "evicted"] = "stopping
 
 
 def abandon(turn: Turn, run: Run) -> None:
-    """End a run without waiting for its worker, whose late result will be refused."""
+    """End a run without waiting for its worker, whose late result counts only for its cost."""
     turn.effects.kill.append(run)
     close(turn, run, Result(run.id, "interrupted", int(Exit.INTERRUPTED)))
 

@@ -177,11 +177,17 @@ def details_of(event: PastEvent) -> str:
     payload = event.payload
     said = [str(payload[key]) for key in _SAID_FIRST if payload.get(key)]
     said += [
-        f"{key}={_flat(value)}"
+        _pair(key, value)
         for key, value in payload.items()
         if key not in _UNSAID and key not in _SAID_FIRST and value not in (None, "", [])
     ]
     return ", ".join(said)
+
+
+def _pair(key: str, value: Any) -> str:
+    if key.endswith("tokens") and isinstance(value, int):  # `tokens=` would be taken for a secret.
+        return f"{value:,} {key.replace('_', ' ')}"
+    return f"{key}={_flat(value)}"
 
 
 def _flat(value: Any) -> str:

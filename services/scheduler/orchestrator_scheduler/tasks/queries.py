@@ -111,13 +111,13 @@ async def get_task(scheduler: Scheduler, call: Call, request: GetTask) -> TaskDe
                 truncated.append(table.name)
             return rows[:_NEWEST][::-1]
 
-        shown_runs = newest(runs, "number")
+        shown_items, shown_runs = newest(items, "order_no"), newest(runs, "number")
         usage = _usage(connection, task, shown_runs)
         return TaskDetails(
             task=views.summary(task, has_workers=has_workers) | {"goal": plan.goal},
             budgets=families.describe(connection, task.id),
             step_progress=_step_progress(connection, task.id, plan),
-            items=[views.item_info(row) for row in newest(items, "order_no")],
+            items=[views.item_info(row) for row in shown_items],
             runs=[
                 views.run_info(
                     row,

@@ -51,6 +51,7 @@ class Walk:
         stubs: Mapping[str, int] = {},
     ) -> None:
         task.plan, task.position.lacks_seat = _without_assertions(task.plan), False
+        task.accounts = []  # It shows what would run, given the money.
         self._task, self._fleet, self._runner = task, fleet, runner
         self._listener, self._stubs = listener, stubs
         self._agents = {each.name: each for each in agents}
