@@ -35,13 +35,14 @@ def test_work_goes_on_when_the_policy_is_raised(own_project, install, database_f
 
 
 def test_work_goes_on_when_a_day_has_passed(own_project, install):
-    project = own_project()
+    project = own_project("--event-cleanup-interval-secs=1")
     first, second = use_up(project)
     execute(install, spending.update().values(at=time.time() - DAY_SECS + 3))
     install.kill("scheduler")
     reaches(project, first, "completed")
     reaches(project, second, "paused")
     assert alarms(project) == [("budget_exhausted", None)]
+    wait_for(lambda: [row.task_id for row in execute(install, spending.select())] == [first])
 
 
 def test_tasks_wait_for_each_other_s_shares(project):

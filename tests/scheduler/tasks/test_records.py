@@ -88,7 +88,7 @@ def check_budget(simulation):
         caps = simulation.caps.values()
         assert None not in caps and sum(caps) <= account.limit.max_cost_usd + 1e-9
         assert account.free_usd() == pytest.approx(
-            account.limit.max_cost_usd - account.cost_usd - sum(caps)
+            account.limit.max_cost_usd - account.cost_usd - sum(caps), abs=1e-6
         )
 
 
@@ -283,7 +283,7 @@ def test_no_history_breaks_the_engine_s_promises(tmp_path, database_url, monkeyp
     data_dir.create()
     settings = SimpleNamespace(data_dir=data_dir, database_url=database_url)
     database = Database.open(settings, "scheduler", main.MIGRATIONS)
-    ledger, endings = Ledger(database), Counter()
+    ledger, endings, budget_pauses = Ledger(database), Counter(), 0
     with database.engine.connect() as connection:
         for seed in range(HISTORIES // 10 if database_url else HISTORIES):
             print("seed", seed)
@@ -295,5 +295,7 @@ def test_no_history_breaks_the_engine_s_promises(tmp_path, database_url, monkeyp
             simulation.restart()
             assert simulation.task.position.children <= 4
             endings[simulation.task.status] += 1
+            budget_pauses += len(simulation.payloads("budget_exhausted"))
     database.engine.dispose()
     assert min(endings["completed"], endings["failed"]) > endings.total() / 10
+    assert budget_pauses

@@ -6,7 +6,6 @@ import time
 
 from sqlalchemy import Connection
 
-from orchestrator_scheduler.engine.accounts import Account
 from orchestrator_bus.envelope import pack
 from orchestrator_core.storage.writer import Writer
 from orchestrator_scheduler.attention.feed import Feed
@@ -14,6 +13,7 @@ from orchestrator_scheduler.budgets.daily import Days
 from orchestrator_scheduler.budgets.families import Families
 from orchestrator_scheduler.budgets.tables import bills, spending
 from orchestrator_scheduler.engine import budgets
+from orchestrator_scheduler.engine.accounts import Account
 from orchestrator_scheduler.engine.effects import Effects
 from orchestrator_scheduler.engine.state import Run, Task
 from orchestrator_scheduler.resources.catalog import Catalog
