@@ -1,5 +1,6 @@
 import pytest
 
+from orchestrator_bus.operations.branches import ContinueTask
 from orchestrator_bus.operations.resume import ListBoundaries, PlanResume
 from orchestrator_bus.operations.tasks import DeleteTask, ListTasks, ResumeTask
 from support.agents import Scripted, work
@@ -97,6 +98,15 @@ def test_a_safe_resume_brings_no_new_money(project, mode):
         project.call(ResumeTask(task=child, budget_usd=9))
         assert project.wait(child)["status"] == "completed"
         assert project.info(task)["task"]["status"] == "paused"
+
+
+def test_a_follow_up_has_a_budget_of_its_own(project):
+    agent = Scripted(project, {"usage": [1, 1, 0.9]})
+    budgeted(project, max_cost_usd=1)
+    project.wait(first := project.create(goal="go"))
+    second = project.call(ContinueTask(task=first, feedback="more"))["task_id"]
+    assert (project.wait(second)["status"], owners(project, second)) == ("completed", [second])
+    assert (caps(agent), project.info(first)["budgets"][0]["cost_usd"]) == ([1, 1], 0.9)
 
 
 def test_a_planner_is_counted_too(project):

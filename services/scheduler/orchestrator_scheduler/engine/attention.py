@@ -31,6 +31,11 @@ _STOPS: tuple[Kind, ...] = (
 )
 _EXPLAINING: tuple[Kind, ...] = (*FAILURES, "task_spawn_failed", "policy_blocked")
 _BUDGETS: tuple[Kind, ...] = ("budget_threshold", "budget_exhausted")
+_FATAL = {
+    "error": "The task could not go on",
+    "setup_failed": "The setup of a worktree failed",
+    "commit_failed": "The task's work could not be committed",
+}
 _HOW: dict[Kind, str] = {
     "step_failed": "failed",
     "stalled": "ran out of time",
@@ -90,8 +95,8 @@ def note_failure(turn: Turn, reason: str) -> None:
     """The task has failed. It gets a concern of its own only if nothing else says why."""
     task, position = turn.task, turn.task.position
     turn.concern(Relief((*DECISIONS, "worker_lost", "degenerate_loop", *_BUDGETS)))
-    if reason == "error":
-        turn.concern(Concern("task_failed", "The task could not go on"))
+    if reason in _FATAL:
+        turn.concern(Concern("task_failed", _FATAL[reason]))
         return
     if position.violated:
         turn.concern(Concern("policy_blocked", f"Invariant '{position.violated}' is violated"))
