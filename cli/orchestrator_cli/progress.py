@@ -4,12 +4,12 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TextIO
 
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.tasks import EventInfo, FollowPage, FollowTask, TaskSummary
-from orchestrator_cli import output
+from orchestrator_cli import output, usage
 from orchestrator_cli.command import connect
 from orchestrator_cli.log_printer import LogPrinter, label
 
@@ -95,9 +95,8 @@ def follow(
 
 def sum_up(task: TaskSummary) -> None:
     """What a task has left, what that cost, and where to look at it."""
-    usage: Mapping[str, Any] = task
-    cost, read, written = map(usage.get, ("cost_usd", "input_tokens", "output_tokens"))
-    spent = [f"${cost:.{2 if cost >= 0.1 else 4}f}"] if cost else []
+    cost, read, written = usage.cost(task), task["input_tokens"], task["output_tokens"]
+    spent = [cost] if cost else []
     spent += [f"{read or 0:,} tokens in, {written or 0:,} out"] if read or written else []
     if task["branch"]:
         output.note(f"Branch: {task['branch']}")

@@ -16,6 +16,7 @@ def test_runs_and_tasks_show_what_they_used_and_no_unknown_cost_as_zero(project)
     mixed = project.run(work("a"), work("b"), work("c"), "true", other, goal="go")
     assert [*map(bill, mixed["runs"])] == [*[(0.1, 1000, 200)] * 3, (None,) * 3, (None, 30, 4)]
     assert (bill(mixed["task"]), mixed["task"]["unpriced_runs"]) == ((0.3, 3030, 604), 1)
+    assert "Cost:   $0.30+, 3,030 tokens in, 604 out" in project.cli("run", "--goal=go").stderr
     for steps in [other], ["true"], [work()]:
         project.run(*steps, goal="go")
     lines = project.cli("task", "list").stdout.splitlines()
@@ -24,7 +25,7 @@ def test_runs_and_tasks_show_what_they_used_and_no_unknown_cost_as_zero(project)
         ["$0.10", "1,200"],
         ["-", "-"],
         ["unknown", "34"],
-        ["$0.30+", "3,634"],
+        *[["$0.30+", "3,634"]] * 2,
     ]
 
 
