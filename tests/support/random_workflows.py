@@ -44,6 +44,9 @@ def random_workflow(rng):
         options["workspace"] = {"isolation": "git_worktree", "setup": rng.choice([None, "make"])}
         if steps[0].get("command"):
             steps[0]["command"] = "push {task_branch}"
+    if rng.random() < 0.2:
+        options["sandboxes"] = {"caged": {"fs_mode": "workspace_readonly"}}
+        rng.choice(steps)["execution_profile"] = "caged"
     if rng.random() < 0.25:
         options["safety"]["budget"] = {"max_cost_usd": 1, "max_tokens": rng.choice([None, 300])}
         capabilities = options["agents"][0].agent.capabilities

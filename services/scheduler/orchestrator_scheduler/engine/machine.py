@@ -16,6 +16,7 @@ from orchestrator_scheduler.engine import (
     recovery,
     rewinding,
     runs,
+    sandboxes,
     starting,
     task_worktree,
     worktrees,
@@ -33,6 +34,8 @@ def advance(task: Task, given: inputs.Input, now: float) -> Effects:
     lanes.walk(turn)
     if task.traffic.unfunded:
         budgets.weigh(turn)
+    if task.plan.home:
+        sandboxes.remove_home_if_done(turn)
     if task.traffic.deciding:
         approvals.set_alarm(turn)
     worktrees.tidy_if_ended(turn)
