@@ -22,8 +22,15 @@ from orchestrator_scheduler.engine.standing import Standing
 from orchestrator_scheduler.engine.state import Item, Lane, Mark, Task
 
 _LOW_CONFIDENCE = 0.5
-_STOPS: tuple[Kind, ...] = ("task_failed", "worker_lost", "degenerate_loop", "policy_blocked")
+_STOPS: tuple[Kind, ...] = (
+    "task_failed",
+    "worker_lost",
+    "degenerate_loop",
+    "policy_blocked",
+    "budget_exhausted",
+)
 _EXPLAINING: tuple[Kind, ...] = (*FAILURES, "task_spawn_failed", "policy_blocked")
+_BUDGETS: tuple[Kind, ...] = ("budget_threshold", "budget_exhausted")
 _FATAL = {
     "error": "The task could not go on",
     "setup_failed": "The setup of a worktree failed",
@@ -88,7 +95,7 @@ def note_finalized(turn: Turn, item: Item) -> None:
 def note_failure(turn: Turn, reason: str) -> None:
     """The task has failed. It gets a concern of its own only if nothing else says why."""
     task, position = turn.task, turn.task.position
-    turn.concern(Relief((*DECISIONS, "worker_lost", "degenerate_loop")))
+    turn.concern(Relief((*DECISIONS, "worker_lost", "degenerate_loop", *_BUDGETS)))
     if reason in _FATAL:
         turn.concern(Concern("task_failed", _FATAL[reason]))
         return
