@@ -3,6 +3,8 @@
 import os
 import socket
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import zmq
@@ -59,6 +61,17 @@ def peer_uid(frame: zmq.Frame) -> int:
     """The user at the other end of a local socket, as the kernel tells it."""
     _host, uid, *_ = str(frame.get("Peer-Address")).split(":")
     return int(uid)
+
+
+@contextmanager
+def short_address(path: Path) -> Iterator[str]:
+    """What a plain socket can be bound to, however long the path."""
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        fits = len(os.fsencode(path)) <= _LONGEST_PATH
+        yield str(path) if fits else f"/proc/self/fd/{directory}/{path.name}"
+    finally:
+        os.close(directory)
 
 
 def _address(path: Path) -> str:

@@ -57,6 +57,25 @@ class ProviderSession:
 
 
 @dataclass
+class Toolbox:
+    """The coordination tools that a run hosts, and what they have to know."""
+
+    names: list[str]
+    step: str
+    test_targets: dict[str, str]
+    ticket_dir: str
+    document: str  # Whose tickets it reads and writes.
+    ticketed: list[
+        str
+    ]  # The targets that the step has a ticket for, and that have not passed since.
+    refusals: dict[str, str] = field(default_factory=dict)  # Why a tool makes no sense here.
+    generated: list[str] = field(default_factory=list)  # Item ids, from a run that was cut short.
+    most_items: int = 0
+    may_replace: bool = False
+    reserved: list[str] = field(default_factory=list)  # Names that no item's variable may have.
+
+
+@dataclass
 class DriverCall:
     provider: Provider
     binary: str
@@ -69,7 +88,7 @@ class DriverCall:
     allowed_tools: list[str] = field(default_factory=list)
     raw_args: list[str] = field(default_factory=list)
     asks: bool = False  # Whether permission requests go to Attention.
-    hosts_tools: bool = False
+    tools: Toolbox | None = None
     is_sandboxed: bool = False
     is_confined: bool = False  # Our sandbox restricts its writes, so its own need not.
     session: ProviderSession | None = None  # To continue.

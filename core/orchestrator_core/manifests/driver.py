@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple
 from pydantic import Field
 
 from orchestrator_bus.operations.drivers import PermissionMode
+from orchestrator_core.coordination import TOOLS
 from orchestrator_core.manifests.model import EnvMap, InnerPath, Model, Positive, Text, matching
 from orchestrator_core.manifests.report import Path, Report
 
@@ -60,6 +61,13 @@ class DriverOptions(Model):
         if path.is_absolute() or ".." in path.parts:
             remedy = "Use a path relative to the workspace, without `..`."
             report.error("driver_config_invalid", "cwd", "leaves the workspace", remedy)
+        for entry in self.our_tools:
+            if entry != OUR_TOOLS and entry.removeprefix(f"{OUR_TOOLS}__") not in TOOLS:
+                at = ("allowedTools", self.allowedTools.index(entry))
+                remedy = (
+                    f"Use {OUR_TOOLS} for all, or {OUR_TOOLS}__ and one of: {', '.join(TOOLS)}."
+                )
+                report.error("driver_config_invalid", at, "names no coordination tool", remedy)
 
 
 class ShellOptions(Model):

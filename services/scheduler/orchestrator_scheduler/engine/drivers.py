@@ -15,7 +15,7 @@ from orchestrator_bus.operations.drivers import LIMITS, LOGIN_FAILURES, DriverCa
 from orchestrator_bus.operations.workers import Exit, Result
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.times import format_time
-from orchestrator_scheduler.engine import lifecycle, questions, sessions, step_events
+from orchestrator_scheduler.engine import lifecycle, questions, sessions, step_events, tools
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.inputs import Narrated
 from orchestrator_scheduler.engine.state import Run, Task
@@ -40,7 +40,7 @@ def call_for(task: Task, run: Run, agent: Agent) -> DriverCall:
         allowed_tools=options.allowedTools,
         raw_args=driver.rawArgs,
         asks=options.permissionMode == "ask" or needs.permissionEvents,
-        hosts_tools=needs.toolHosting == "stdio" or bool(options.our_tools),
+        tools=tools.toolbox(task, run, options),
         is_sandboxed=sandbox is not None,
         is_confined=sandbox is not None and sandbox.fs_mode != "inherit",
         session=kept.session if kept else None,
@@ -48,7 +48,8 @@ def call_for(task: Task, run: Run, agent: Agent) -> DriverCall:
     )
 
 
-def begin(run: Run, agent: Agent) -> None:
+def begin(task: Task, run: Run, agent: Agent) -> None:
+    tools.begin(task, run)
     run.lane.job.data |= {"heard": 0, "permissions": {}, "on_limit": agent.on_usage_limit}
 
 
@@ -59,6 +60,8 @@ def hear(turn: Turn, run: Run, given: Narrated) -> None:
             questions.ask_permission(turn, run, event.payload)
         elif event.type == "approval_withdrawn":
             questions.withdraw_permission(turn, run, event.payload["request_id"])
+        elif event.type == "coordination_tool_completed":
+            _emit(turn, event.type, run, **tools.take_receipt(turn, run, event.payload))
         else:
             _emit(turn, event.type, run, **event.payload)
         if event.type == "driver_started" and given.session:

@@ -114,6 +114,9 @@ def _decide(facts: Facts) -> Decision:
                 return Decision(rule.id, rule.status, rule.reason or rule.when)
         except ExpressionError as error:
             return Decision(rule.id, "unresolved", f"the rule could not be evaluated: {error}")
+    if status and (opinion := facts.standing.opinion):
+        said = f"step '{opinion.step}' marked it {status}: {opinion.summary}".removesuffix(": ")
+        return Decision("set_by_agent", status, said)
     if status:
         return Decision("set_by_step", status, f"a step set the status {status}")
     if rules:

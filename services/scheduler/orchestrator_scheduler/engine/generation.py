@@ -1,8 +1,9 @@
-"""`generate_items`: items that come from a step's output. They join when its segment ends."""
+"""`generate_items`: items that come from a step. They join when its segment ends."""
 
 import json
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from orchestrator_bus.operations.workers import MAX_ITEMS
 from orchestrator_bus.operations.workspaces import ANCHOR
@@ -11,10 +12,11 @@ from orchestrator_scheduler.engine import items, marks
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.elements import MOST_ELEMENTS, action_of, ask_for
 from orchestrator_scheduler.engine.inputs import Answer
-from orchestrator_scheduler.engine.state import RETIRED, Item, Lane, Value
+from orchestrator_scheduler.engine.state import RETIRED, Item, Lane, Task, Value
 
 _USABLE_ID = re.compile(rf"(?!{ANCHOR}$)[^\x00-\x1f\x7f]{{1,1000}}")
 _ID, _LABEL = "$id", "$label"  # Beside the variables in an element, so not identifiers.
+_TOO_MANY = f"a task may have at most {MAX_ITEMS:,} items"
 
 
 def read_items(turn: Turn, lane: Lane) -> None:
@@ -26,7 +28,7 @@ def read_items(turn: Turn, lane: Lane) -> None:
 
 
 def take_items(turn: Turn, lane: Lane, answer: Answer) -> None:
-    task, position = turn.task, turn.task.position
+    task = turn.task
     if answer.error:
         _fail(turn, lane, answer.error)
         return
@@ -36,19 +38,33 @@ def take_items(turn: Turn, lane: Lane, answer: Answer) -> None:
         _fail(turn, lane, f"it has {total:,} elements, and the limit is {MOST_ELEMENTS:,}")
     elif total and not usable:
         _fail(turn, lane, "no element has an id")
-    elif len(task.items) + position.generated_items + len(usable) > MAX_ITEMS:
-        _fail(turn, lane, f"a task may have at most {MAX_ITEMS:,} items")
+    elif len(usable) > room(task):
+        _fail(turn, lane, _TOO_MANY)
     else:
-        position.generated += 1
-        position.generated_items += len(usable)
-        note = {
-            "step": None if lane.item else lane.job.subject,
-            "replace": action_of(task, lane.job).replace,
-            "elements": usable,
-        }
-        name = items.waiting_list(position.generated)
-        turn.set_value(None, name, Value(json.dumps(note), 0, "note"))
+        _put_on_waiting_list(turn, lane, usable, action_of(task, lane.job).replace)
         lane.done()
+
+
+def take_from_tool(turn: Turn, lane: Lane, given: dict[str, Any], *, replace: bool) -> None:
+    """Each id has its label and its variables."""
+    task = turn.task
+    if len(given) > room(task):  # A step beside this one has taken it.
+        turn.emit("items_generation_failed", lane.item, error=_TOO_MANY)
+        marks.leave_as(task, lane, "generate_items", f"no items were generated: {_TOO_MANY}")
+    else:
+        elements = [{_ID: path, _LABEL: label, **own} for path, (label, own) in given.items()]
+        _put_on_waiting_list(turn, lane, elements, replace)
+
+
+def room(task: Task) -> int:
+    """How many items a step may still generate."""
+    return min(MOST_ELEMENTS, MAX_ITEMS - len(task.items) - task.position.generated_items)
+
+
+def waiting_steps(task: Task) -> set[str | None]:
+    """The task-scoped steps whose items have yet to join."""
+    names = (items.waiting_list(number + 1) for number in range(task.position.generated))
+    return {json.loads(task.values[name].text)["step"] for name in names}
 
 
 def add_items(turn: Turn) -> None:
@@ -77,6 +93,17 @@ def add_items(turn: Turn) -> None:
             if note["step"]:
                 task.position.sheet.spend(note["step"])
         turn.emit("items_generated", count=len(new), replace=note["replace"])
+
+
+def _put_on_waiting_list(
+    turn: Turn, lane: Lane, elements: list[dict[str, str]], replace: bool
+) -> None:
+    position = turn.task.position
+    position.generated += 1
+    position.generated_items += len(elements)
+    step_id = None if lane.item else lane.job.subject
+    note = json.dumps({"step": step_id, "replace": replace, "elements": elements})
+    turn.set_value(None, items.waiting_list(position.generated), Value(note, 0, "note"))
 
 
 def _retire(turn: Turn, superseded: Iterable[Item]) -> None:

@@ -4,6 +4,7 @@ from hashlib import blake2b
 from uuid import UUID
 
 from orchestrator_bus.operations.workspaces import ANCHOR
+from orchestrator_scheduler.engine import opinions
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.standing import Standing
 from orchestrator_scheduler.engine.state import RETIRED, UNFINISHED, Item, Lane
@@ -50,6 +51,7 @@ def reopen(turn: Turn, item: Item) -> None:
     set_status(turn, item, "pending")
     item.lane, item.sits_out = Lane(item), False
     item.sheet.begin_cycle()
+    opinions.drop(turn, item)
 
 
 def leave_unresolved(turn: Turn, item: Item, error: str) -> None:

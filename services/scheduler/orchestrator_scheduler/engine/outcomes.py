@@ -15,6 +15,7 @@ from orchestrator_scheduler.engine import (
     spawning,
     step_events,
     tickets,
+    tools,
     variables,
 )
 from orchestrator_scheduler.engine.effects import Turn
@@ -40,6 +41,9 @@ def record(turn: Turn, lane: Lane, result: Result) -> None:
     variables.remember(turn, lane.item, step, result)
     succeeded, at = result.exit_code == 0, task.tick()
     reported = _collect_artifacts(turn, lane, step, result.findings)
+    if lane.job.agent:
+        reported += tools.has_reported(lane.job)
+        tools.settle(turn, lane, step, at, succeeded=succeeded)
     raised = tickets.note(turn, lane, result.tickets) if result.tickets else 0
     _note_result(task, lane, step, result, RoleResult(at, problems=max(reported, raised)), reported)
     action = step.behavior.on_success if succeeded else step.behavior.on_failure
@@ -143,5 +147,6 @@ def _post_actions(turn: Turn, lane: Lane, step: Step, succeeded: bool) -> list[J
             jobs += spawning.jobs_for(turn, lane, step, index)
     # One that generates items is spent only once they have joined.
     if succeeded and step.has_action("spawn_task", "spawn_tasks"):
-        jobs += [] if step.has_action("generate_items") else [Job("spend", step.id)]
+        generates = step.has_action("generate_items") or tools.has_generated(lane.job)
+        jobs += [] if generates else [Job("spend", step.id)]
     return jobs

@@ -201,9 +201,13 @@ class Plan:
 
     @property
     def generates_its_items(self) -> bool:
-        """Whether `generate_items` comes before the first item-scoped step."""
+        """Whether `generate_items`, or a step with that tool, precedes the item-scoped steps."""
         before = self.steps[: self.order[self.item_steps[0].id]]
-        return any(step.has_action("generate_items") for step in before)
+        return any(
+            step.has_action("generate_items")
+            or step.behavior.driverRequirements.toolHosting == "stdio"
+            for step in before
+        )
 
     def reads_output_of(self, step: Step) -> bool:
         """Output can be large and is not masked, so it is kept only if something may read it."""

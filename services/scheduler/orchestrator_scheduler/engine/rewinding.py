@@ -7,7 +7,7 @@ still counts, their failures included. Whether a resume may start there is for t
 from dataclasses import replace
 
 from orchestrator_core.manifests.step import Step
-from orchestrator_scheduler.engine import items, lifecycle, resuming, sessions
+from orchestrator_scheduler.engine import items, lifecycle, opinions, resuming, sessions
 from orchestrator_scheduler.engine.cuts import Cut, cut_at, is_of_items
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.inputs import Inherit, RetryFrom
@@ -20,9 +20,10 @@ def retry_from(turn: Turn, given: RetryFrom) -> None:
     task, item = turn.task, turn.task.items[given.item - 1]
     cut, has_failed = cut_at(task.plan, given.step), task.status == "failed"
     ours, its = _carrying(task, None, cut), _item_sheet(task, item, cut)
+    values = values_at(cut, item.values)
     lifecycle.retry(turn, item)
     item.sheet = its
-    _put_values(turn, item, values_at(cut, item.values))
+    _put_values(turn, item, values)
     if has_failed:  # A paused task keeps its place.
         task.position.sheet = ours
         _put_values(turn, None, values_at(cut, task.values))
@@ -70,6 +71,8 @@ def spent_at(task: Task, item: Item | None, cut: Cut) -> list[str]:
 
 def values_at(cut: Cut, values: dict[str, Value]) -> dict[str, Value]:
     """An owner's variables, with the previous output put back to that of the step before."""
+    if (opinion := opinions.of(values)) and opinion.step not in cut.before:
+        values = {name: each for name, each in values.items() if name != opinions.NOTE}
     if "prev_stdout" not in values or values["prev_stdout"].kind != "output":
         return values
     printing = (step for step in cut.before.values() if step.mode not in WITHOUT_OUTPUT)
@@ -102,8 +105,9 @@ def _item_sheet(task: Task, item: Item, cut: Cut) -> Sheet:
     sheet.halted_by = old.halted_by if old.halted_by in cut.before else None
     roles = {step.role for step in cut.before.values()} - {step.role for step in onward}
     sheet.roles = {role: replace(standing.role(role)) for role in roles if role}
-    if standing.status and not any(_may_set(step, standing.status) for step in onward):
-        sheet.status, sheet.status_at = standing.status, task.position.clock
+    status, at = standing.set_status
+    if status and not any(_may_set(step, status) for step in onward):
+        sheet.status, sheet.status_at = status, at
     if not any(step.collects_artifacts for step in onward):
         kinds = old.artifacts.keys() | task.position.sheet.artifacts.keys()
         sheet.artifacts = {kind: standing.artifacts(kind) for kind in kinds}

@@ -4,7 +4,8 @@ A task-scoped step counts for every item. Its outcome is kept once, on the task'
 under each item's when read, so that such a step costs the same whatever the number of items.
 """
 
-from orchestrator_scheduler.engine.state import Item, Mark, RoleResult, Task
+from orchestrator_scheduler.engine import opinions
+from orchestrator_scheduler.engine.state import FAILING, SUCCESSFUL, Item, Mark, RoleResult, Task
 
 _NEVER = RoleResult(at=0)
 
@@ -12,6 +13,7 @@ _NEVER = RoleResult(at=0)
 class Standing:
     def __init__(self, task: Task, item: Item) -> None:
         self._sheets = (task.position.sheet, item.sheet)
+        self._item = item
 
     @property
     def marks(self) -> list[Mark]:
@@ -25,8 +27,29 @@ class Standing:
 
     @property
     def status(self) -> str | None:
+        opinion = self.opinion
+        return opinion.status if opinion else self.set_status[0]
+
+    @property
+    def set_status(self) -> tuple[str | None, int]:
+        """The latest from an `on_success` or `on_failure`, and its time."""
         ours, its = self._sheets
-        return its.status if its.status_at > ours.status_at else ours.status
+        latest = its if its.status_at > ours.status_at else ours
+        return latest.status, latest.status_at
+
+    @property
+    def opinion(self) -> opinions.Opinion | None:
+        """What an agent has said, if it holds. It can fail an item, but never excuse a failure."""
+        if not (opinion := opinions.of(self._item.values)):
+            return None
+        status, at = self.set_status
+        if opinion.status in FAILING:
+            return (
+                opinion if opinion.at > at or (opinion.at == at and status in SUCCESSFUL) else None
+            )
+        has_failed = self.marks or self._item.tickets or self.failed("fix") or self.failed("retest")
+        is_overruled = at >= opinion.at or status not in (None, *SUCCESSFUL)
+        return None if has_failed or is_overruled or self._item.sheet.held_back else opinion
 
     def role(self, role: str) -> RoleResult:
         ours, its = self._sheets[0].roles.get(role, _NEVER), self._sheets[1].roles.get(role, _NEVER)

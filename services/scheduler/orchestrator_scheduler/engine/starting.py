@@ -45,7 +45,7 @@ def start(turn: Turn, offer: Offer) -> Result | None:
     if chosen:
         sessions.note_chosen(task, run)
         if chosen.agent.driver.is_model:
-            drivers.begin(run, chosen.agent)
+            drivers.begin(task, run, chosen.agent)
     if lane.job.kind == "planner":
         adaptive.brief_planner(turn, lane, offer.agents)
     if lane is traffic.newest:

@@ -8,6 +8,7 @@ from orchestrator_bus.operations.resume import Mode
 from orchestrator_core.manifests.step import Step
 from orchestrator_scheduler.engine import lifecycle, marks, rewinding
 from orchestrator_scheduler.engine.cuts import Cut, is_of_items, segment_of
+from orchestrator_scheduler.engine.generation import waiting_steps
 from orchestrator_scheduler.engine.standing import Standing
 from orchestrator_scheduler.engine.state import Item, Task
 from orchestrator_scheduler.resume.boundaries import Place, first_step, id_of
@@ -113,11 +114,12 @@ def _against_leaving_out(situation: Situation, cut: Cut, items: list[Item]) -> I
     if situation.is_rolled_back and first_step(task).mode != "init_once":
         for step in (each for each in cut.before.values() if each.mode != "init_once"):
             yield f"the work of step '{step.id}' has been rolled back", _instead(task, step)
+    waiting = waiting_steps(task)
     for step in cut.before.values():
         if fault := _fault(situation, step, items):
             yield f"step '{step.id}' {fault}, and would be left out", _instead(task, step)
         may_wait = step.has_action("generate_items") and step.id not in ours.spent
-        if may_wait and task.position.generated:
+        if (may_wait and task.position.generated) or step.id in waiting:
             message = f"the items that step '{step.id}' generated never joined the task"
             yield message, _instead(task, step)
         if step.id == ours.held_back:

@@ -12,6 +12,7 @@ from orchestrator_bus.operations.drivers import DriverEnd, DriverEvent, Reason
 from orchestrator_bus.operations.workers import Assignment, Progress, Result, Stream
 from orchestrator_core.runtime.service import in_background
 from orchestrator_worker import json_text, launch, relay
+from orchestrator_worker.coordination.server import Server
 from orchestrator_worker.drivers import claude, story
 from orchestrator_worker.drivers.narrator import Narrator
 from orchestrator_worker.drivers.permissions import NOBODY_TO_ASK, Permissions
@@ -56,6 +57,7 @@ class DriverRun(Run):
         self._permissions = Permissions(
             self._narrator, partial(relay.call, worker.link, self), self._reply
         )
+        self._tools = Server(worker, self, stage, self._narrator) if stage.call.tools else None
         self._dismissal: asyncio.TimerHandle | None = None
         self._was_dismissed = False
         self._printed = 0
@@ -71,7 +73,7 @@ class DriverRun(Run):
     def _launch(self) -> tuple[launch.Launch, str]:
         stage, path = self._stage, self._stage.files / "stdin"
         try:
-            prepared, shown = stage.prepare(self.token)
+            prepared, shown = _prepare(stage, self.token, self._tools)
         except SessionGone:
             self._program.failure = "session_not_found", ""
             raise launch.CannotStart(_SESSION_GONE) from None
@@ -85,6 +87,8 @@ class DriverRun(Run):
     def _start(self, prepared: launch.Launch | str) -> None:
         self._reply(self._program.first_input(self._stage.prompt))
         self._stage.prompt = ""
+        if self._tools:
+            self._tools.serve()
         super()._start(prepared)
 
     def _take(self, pieces: Pieces) -> None:
@@ -142,7 +146,7 @@ class DriverRun(Run):
         in_background(self._end_story(result))
 
     async def _end_story(self, result: Result) -> None:
-        await asyncio.to_thread(self._stage.clear)
+        await _clear(self._stage, self._tools)
         await self._narrator.catch_up()
         super()._end(result)
 
@@ -178,16 +182,36 @@ class DriverRun(Run):
 class InteractiveRun(TerminalRun):
     def __init__(self, worker: "Worker", assignment: Assignment) -> None:
         super().__init__(worker, assignment)
-        self._stage = Stage(assignment, worker.home)
+        self._stage = stage = Stage(assignment, worker.home)
+        narrator = Narrator(assignment.run, worker.link, lambda: None)
+        self._tools = Server(worker, self, stage, narrator) if stage.call.tools else None
 
     def _launch(self) -> tuple[launch.Launch, str]:
         try:
-            prepared = self._stage.prepare(self.token)
+            prepared = _prepare(self._stage, self.token, self._tools)
         except SessionGone:
             raise launch.CannotStart(_SESSION_GONE) from None
         self._reach = self._stage.reach
         return prepared
 
+    def _start(self, prepared: launch.Launch | str) -> None:
+        if self._tools:
+            self._tools.serve()
+        super()._start(prepared)
+
     async def _end_session(self, result: Result, is_lost: bool) -> None:
-        await asyncio.to_thread(self._stage.clear)
+        await _clear(self._stage, self._tools)
         await super()._end_session(result, is_lost)
+
+
+def _prepare(stage: Stage, token: str, tools: Server | None) -> tuple[launch.Launch, str]:
+    prepared = stage.prepare(token, tools.command if tools else None)
+    if tools:
+        tools.listen()
+    return prepared
+
+
+async def _clear(stage: Stage, tools: Server | None) -> None:
+    if tools:
+        await tools.close()
+    await asyncio.to_thread(stage.clear)

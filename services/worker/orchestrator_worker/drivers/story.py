@@ -22,7 +22,7 @@ def stored(event: DriverEvent, mask: Mask) -> DriverEvent:
     for name, value in event.payload.items():
         if isinstance(value, str):
             payload[name] = mask(value, _TEXT_BYTES if name == "text" else _VALUE_BYTES)
-        elif name in ("args", "scope"):
+        elif name in ("args", "scope", "result"):
             payload[name] = _as_data(mask(json_text.compact(value), _VALUE_BYTES))
     if event.type == "approval_requested":
         payload["question"] = _question(event.payload, mask)

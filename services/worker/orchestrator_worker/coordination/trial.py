@@ -1,0 +1,76 @@
+"""A test command that is run for an agent, in a slot of its own."""
+
+import asyncio
+import math
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator_worker import launch, output
+from orchestrator_worker.drivers.programs import PROGRAMS
+from orchestrator_worker.launch import CannotStart, Launch
+from orchestrator_worker.run import Run
+from orchestrator_worker.self_test import detect_test_command
+from orchestrator_worker.slots import End, Pieces
+
+if TYPE_CHECKING:
+    from orchestrator_worker.worker import Worker
+
+_KEYS = {name.encode() for program in PROGRAMS.values() for name in program.keys}
+
+
+class _Trial:
+    def __init__(self) -> None:
+        self.tails = {"stdout": output.Tail(), "stderr": output.Tail()}
+        self.end: asyncio.Future[End | None] = asyncio.get_running_loop().create_future()
+
+    def on_running(self, pid: int, pieces: Pieces) -> None:
+        for stream, _, data in pieces:
+            self.tails[stream].add(data)
+
+    def on_ended(self, pid: int, pieces: Pieces, end: End) -> None:
+        self.on_running(pid, pieces)
+        self.end.set_result(end)
+
+    def on_slot_lost(self) -> None:
+        self.end.set_result(None)
+
+
+async def run(worker: "Worker", parent: Run, command: str) -> tuple[int, str, str]:
+    """Return its exit code, stdout and stderr. Even if cancelled, this leaves no process."""
+    assignment = parent.assignment
+    if assignment.agent and assignment.agent.driver and assignment.agent.driver.is_sandboxed:
+        raise CannotStart("[unsupported_backend_feature] tests cannot be run in this sandbox")
+    prepared = await asyncio.to_thread(_prepare, worker, parent, command)
+    trial = _Trial()
+    end = await _watch(worker, parent, prepared, trial)
+    if not end or end.status is None:
+        raise CannotStart(f"the tests could not be run: {(end and end.error) or 'their slot died'}")
+    exit_code = end.status if end.status >= 0 else 128 - end.status
+    return exit_code, trial.tails["stdout"].text(), trial.tails["stderr"].text()
+
+
+def _prepare(worker: "Worker", parent: Run, command: str) -> Launch:
+    """As for a command step, which has nothing of the Agent's environment."""
+    if not (command := command or detect_test_command(Path(parent.assignment.directory)) or ""):
+        raise CannotStart("no test command was detected; the workspace needs `test_targets`")
+    plain = replace(parent.assignment, agent=None, command=command, variables={}, spills={})
+    home = worker.home
+    prepared, _ = launch.prepare(plain, home.step_env(parent.token), home.tools, os.devnull)
+    env = {name: value for name, value in prepared.env.items() if name not in _KEYS}
+    return prepared._replace(env=env, timeout_secs=math.inf, stall_secs=math.inf)
+
+
+async def _watch(worker: "Worker", parent: Run, prepared: Launch, trial: _Trial) -> End | None:
+    """The step's timeout runs on, or tests that hang would hold it for ever."""
+    slot = worker.slots.run(prepared, trial)
+    try:
+        while not trial.end.done():
+            parent.hold_timers(0)  # A sign of life.
+            await asyncio.wait([trial.end], timeout=parent.assignment.stall_timeout_secs / 4)
+    finally:
+        if not trial.end.done():
+            slot.send("kill")
+            await asyncio.wait([trial.end])
+    return trial.end.result()
