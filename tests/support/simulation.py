@@ -3,6 +3,7 @@
 import json
 
 from orchestrator_bus import OrchestratorError
+from orchestrator_bus.operations.drivers import DriverEvent
 from orchestrator_bus.operations.workers import Findings, Output, Result, TicketNews
 from orchestrator_core.manifests.agent import Agent
 from orchestrator_core.manifests.policy import RunnerPolicy
@@ -204,6 +205,13 @@ class Simulation:
             has_reported = "ticket" in result.findings.artifact_kinds
             result.tickets = self.world.keep_tickets(assignment.tickets, exit_code, has_reported)
         self.feed(inputs.RunEnded(result))
+        return self
+
+    def receipt(self, which, **effect):
+        """A run's agent has called a coordination tool."""
+        run = self.task.runs[self.run_id(which)]
+        event = DriverEvent("coordination_tool_completed", {"effect": effect})
+        self.feed(inputs.Narrated(run.id, run.lane.job.data["heard"], [event], None))
         return self
 
     def wait(self):

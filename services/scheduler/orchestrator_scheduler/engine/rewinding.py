@@ -20,7 +20,7 @@ def retry_from(turn: Turn, given: RetryFrom) -> None:
     task, item = turn.task, turn.task.items[given.item - 1]
     cut, has_failed = cut_at(task.plan, given.step), task.status == "failed"
     ours, its = _carrying(task, None, cut), _item_sheet(task, item, cut)
-    values = values_at(cut, item.values)
+    values = values_at(cut, dict(item.values))  # As they are before the item is reopened.
     lifecycle.retry(turn, item)
     item.sheet = its
     _put_values(turn, item, values)

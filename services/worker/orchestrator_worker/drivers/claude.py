@@ -29,6 +29,7 @@ _API_ERRORS: dict[Any, Reason] = {
 }
 _STOPS: dict[Any, Reason] = {"error_max_turns": "max_turns", "error_max_budget_usd": "budget"}
 _INPUT_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+_LONGEST_TOOL_MS = 7 * 86_400_000  # `ask_human` waits for a person, in silence.
 _LOGIN_ATTEMPTS = 3  # It would try a refused key ten times, for minutes.
 
 
@@ -53,6 +54,7 @@ class Claude(Program):
         allowed = [*call.allowed_tools]
         if setting.tools:
             server = {"type": "stdio", **setting.tools._asdict(), "alwaysLoad": True}
+            server["timeout"] = _LONGEST_TOOL_MS
             config = setting.files / "mcp.json"
             config.touch(mode=0o600)
             config.write_text(json.dumps({"mcpServers": {TOOL_SERVER: server}}))
