@@ -1,4 +1,4 @@
-"""Writes the reference pages from the commands and operations. With --check, only compares."""
+"""Writes the reference pages from what the code declares. With --check, only compares."""
 
 import dataclasses
 import inspect
@@ -12,6 +12,7 @@ import click
 
 from orchestrator_bus import operations
 from orchestrator_cli.main import main as orchestrator
+from orchestrator_core.coordination import TOOLS
 from orchestrator_supervisor.main import main as orchestratord
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -71,6 +72,26 @@ def bus_operations() -> Iterator[str]:
             yield from table(("Field", "Type", "Default"), fields)
 
 
+def tools() -> Iterator[str]:
+    yield "# Tool reference\n"
+    yield "The [coordination tools](tools.md), in the words that an agent is shown."
+    for name, tool in TOOLS.items():
+        yield f"\n## {name}\n\n{inspect.cleandoc(tool.__doc__)}"
+        schema = tool.model_json_schema()
+        rows = [*arguments(schema, "")]
+        for element in schema.get("$defs", {}).values():
+            rows += arguments(element, "items[].")
+        if rows:
+            yield from table(("Argument", "Type", "Required", "Meaning"), rows)
+
+
+def arguments(schema: dict[str, Any], prefix: str) -> Iterator[tuple[str, ...]]:
+    for name, about in schema["properties"].items():
+        kind = ", ".join(f"`{each}`" for each in about.get("enum", ())) or about["type"]
+        is_required = name in schema.get("required", ())
+        yield f"`{prefix}{name}`", kind, "yes" if is_required else "no", about["description"]
+
+
 def type_name(annotation: Any) -> str:
     text = annotation.__name__ if type(annotation) is type else str(annotation)
     text = re.sub(r"(\w+\.)+|<class '|'>", "", text).replace("NoneType", "None")
@@ -90,8 +111,9 @@ def table(headings: tuple[str, ...], rows: list[Any]) -> Iterator[str]:
         yield "| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |"
 
 
-for file, lines in ((DOCS / "commands.md", commands()), (DOCS / "operations.md", bus_operations())):
-    page = "\n".join([NOTICE, *lines]) + "\n"
+PAGES = {"commands": commands(), "operations": bus_operations(), "tool-reference": tools()}
+for name, lines in PAGES.items():
+    file, page = DOCS / f"{name}.md", "\n".join([NOTICE, *lines]) + "\n"
     if "--check" not in sys.argv:
         file.write_text(page)
     elif file.read_text() != page:

@@ -3,6 +3,10 @@
 from support.simulation import agent, approval, step
 
 PICK = {"strategy": "max", "metric_key": "size", "top_k": 2}
+WITH_TOOLS = {
+    "command": None,
+    "driver": {"provider": "claude", "options": {"allowedTools": ["mcp__orch"]}},
+}
 ACTIONS = (
     {"type": "spawn_tasks", "from_var": "v"},
     {"type": "spawn_task", "goal": "more"},
@@ -26,12 +30,15 @@ def random_workflow(rng):
     ):
         if rng.random() < chance:
             steps.append(extra)
+    kind = WITH_TOOLS if len(steps) % 2 else {}
     options = {
         "paths": list("abcde")[: rng.randint(1, 5)],
         "max_parallel": 3,
         "stagger_delay_ms": rng.choice([0, 0, 100]),
         "slots": rng.randint(1, 4),
-        "agents": [agent(capabilities=("work", "qa", "fix", "retest", "test"), max_concurrent=2)],
+        "agents": [
+            agent(capabilities=("work", "qa", "fix", "retest", "test"), max_concurrent=2, **kind)
+        ],
         "loop": rng.choice(
             [{}, {}, *({"mode": m, "max_cycles": 4} for m in ("fixed", "infinite"))]
         ),

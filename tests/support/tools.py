@@ -2,10 +2,11 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 from support.agents import Scripted, work
 from support.install import resource, until, wait_for
+
+WAITS = f"touch begun; {until('finished')}"
 
 
 def hosting(id="work", **fields):
@@ -30,13 +31,13 @@ def answers(details):
 class Client:
     """Starts a task whose agent only waits, and speaks to that run's server in its place."""
 
-    def __init__(self, project, *steps, options=None, spec=None):
+    def __init__(self, project, *steps, **agent):
         self._project = project
-        agent = Scripted(project, {"do": [{"sh": until("finished")}]}, options=options or {})
-        project.workflow(*(steps or [hosting()]), **(spec or {}))
+        Scripted(project, {"do": [{"sh": WAITS}]}, **agent)
+        project.workflow(*(steps or [hosting()]))
         self.task = project.create(goal="go")
-        args = wait_for(lambda: agent.runs)[0]["args"]
-        file = Path(args[args.index("--mcp-config") + 1])
+        wait_for((project.path / "begun").exists)
+        [file] = project.install.data.private.glob(f"workers/*/{self.task[:24]}*/mcp.json")
         self.config = json.loads(file.read_text())["mcpServers"]["orch"]
         self.server = self.connect()
 

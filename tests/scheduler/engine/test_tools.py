@@ -85,6 +85,15 @@ def test_no_status_excuses_an_active_ticket():
     assert says(task, "work a", "verified").play().outcome == ("failed", ["unresolved"])
 
 
+def test_no_status_excuses_a_failed_guard_or_rules_that_are_not_met():
+    task = simulate(hosting(), step("guard", is_guard=True))
+    assert says(task, "work a", "eliminated").play(guard=1).outcome[0] == "failed"
+    rules = [{"id": "done", "when": "item_status == 'fixed'", "status": "verified"}]
+    for said, status in (("verified", "unresolved"), ("fixed", "verified")):
+        task = simulate(hosting(), finalize={"rules": rules})
+        assert says(task, "work a", said).play().outcome[1] == [status]
+
+
 def test_a_tolerated_failure_of_its_own_run_drops_a_good_status():
     task = simulate(hosting(behavior={"on_failure": {"action": "continue"}}))
     assert says(task, "work a", "eliminated").play(work=1).outcome == ("completed", ["qa_passed"])

@@ -145,6 +145,12 @@ class Referee:
     def check(self, task, events):
         for event in events[self.events_seen :]:
             self.watch_approvals(task, event)
+            if (
+                event.payload.get("rule_id") == "set_by_agent"
+                and event.payload["status"] != "qa_failed"
+            ):
+                excused = [key for key in self.failures if key[0] in (None, event.item_id)]
+                assert not excused, "an agent marked a failure away"
             # A fresh start or a retry may find that the step is not wanted after all.
             if event.type == "step_skipped" and event.payload["reason"] != "already_done":
                 self.drop(
@@ -190,11 +196,23 @@ def is_counted(task, item):
     return task.items[item.order_no - 1].status not in RETIRED
 
 
+def use_a_tool(rng, simulation, which, box):
+    if "generate_items" not in box.refusals and len(simulation.task.items) < 12:
+        items = {f"t{rng.getrandbits(32)}": ["", {}]}
+        simulation.receipt(which, items=items, replace=box.may_replace and rng.random() < 0.3)
+    elif "mark_item" not in box.refusals:
+        status = rng.choice(["verified", "verified", "eliminated", "qa_failed"])
+        simulation.receipt(which, mark=[status, ""])
+
+
 def finish_some_run(rng, simulation, referee):
     task, roll = simulation.task, rng.random()
     run = rng.choice(list(task.runs.values()))
     which = simulations.name(run)
-    if roll < 0.06:
+    call = simulation.by_run[run.id].agent
+    if call and call.driver and rng.random() < 0.5:
+        use_a_tool(rng, simulation, which, call.driver.tools)
+    elif roll < 0.06:
         simulation.feed(inputs.RunLost(run.id, rng.random() < 0.5, True))
     elif roll < 0.12:
         simulation.feed(inputs.RunSilent(run.id))

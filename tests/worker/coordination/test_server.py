@@ -5,7 +5,7 @@ from orchestrator_bus import OrchestratorError
 from orchestrator_core.coordination import TOOLS
 from support.agents import PROVIDERS, Scripted
 from support.install import Install, Project, events, statuses, wait_for
-from support.tools import Client, hosting, tool
+from support.tools import WAITS, Client, hosting, tool
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
@@ -67,6 +67,14 @@ def test_the_server_takes_only_its_runs_token_and_ends_with_the_run(project):
     wait_for(lambda: [each.name() for each in (carrier, *carrier.children())] == ["cat", "cat"])
     client.finish()
     assert client.connect().communicate(ping)[0] == ""
+
+
+def test_a_program_on_a_terminal_has_the_tools_too(project, tmp_path):
+    (program := tmp_path / "claude").write_text(f"#!/bin/sh\n{WAITS}\n")
+    program.chmod(0o755)
+    client = Client(project, hosting(tty=True), driver={"binary": str(program)})
+    assert client.call("mark_item", status="fixed") == {"accepted": True}
+    assert statuses(client.finish()) == ("completed", ["fixed"])
 
 
 def test_a_long_data_directory_and_restarts(tmp_path, database_flags):

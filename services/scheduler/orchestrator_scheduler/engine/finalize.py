@@ -107,16 +107,17 @@ def finalize(turn: Turn, lane: Lane) -> None:
 
 
 def _decide(facts: Facts) -> Decision:
-    rules, status = facts.task.plan.workflow.finalize.rules, facts.standing.status
+    rules, (status, _) = facts.task.plan.workflow.finalize.rules, facts.standing.set_status
     for rule in rules:
         try:
             if facts.hold(rule.when, "finalize"):
                 return Decision(rule.id, rule.status, rule.reason or rule.when)
         except ExpressionError as error:
             return Decision(rule.id, "unresolved", f"the rule could not be evaluated: {error}")
-    if status and (opinion := facts.standing.opinion):
-        said = f"step '{opinion.step}' marked it {status}: {opinion.summary}".removesuffix(": ")
-        return Decision("set_by_agent", status, said)
+    # To meet none of the rules is a failure, which is not for an agent to excuse.
+    if (opinion := facts.standing.opinion) and (opinion.status in FAILING or not rules):
+        said = f"step '{opinion.step}' marked it {opinion.status}: {opinion.summary}"
+        return Decision("set_by_agent", opinion.status, said.removesuffix(": "))
     if status:
         return Decision("set_by_step", status, f"a step set the status {status}")
     if rules:

@@ -1,11 +1,14 @@
 """A task's status, and every way in which it changes."""
 
+from itertools import chain
+
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.tasks import TaskStatus
 from orchestrator_bus.operations.workspaces import ANCHOR
 from orchestrator_scheduler.engine import attention, items, resuming, runs, traffic
 from orchestrator_scheduler.engine.effects import FindItems, Turn
 from orchestrator_scheduler.engine.inputs import Answer
+from orchestrator_scheduler.engine.standing import Standing
 from orchestrator_scheduler.engine.state import (
     RETIRED,
     UNFINISHED,
@@ -139,7 +142,8 @@ def judge(turn: Turn, lane: Lane) -> None:
     assert task.finished_items == len(task.items)
     if not failed and all(item.status in RETIRED for item in task.items):
         marks = (mark for item in task.items for mark in item.sheet.marks.values())
-        if mark := next(marks, None):
+        shared = Standing(task, task.first).marks  # A guard fails after the last item has gone.
+        if mark := next(chain(marks, shared), None):
             fail(turn, f"no item is left, and {mark.error}", "unresolved_items")
             return
     if not failed:
