@@ -17,6 +17,7 @@ from orchestrator_scheduler import main, tables
 from orchestrator_scheduler.engine import inputs
 from orchestrator_scheduler.engine.concerns import FAILURES, OUTLASTING
 from orchestrator_scheduler.engine.cuts import cut_at, segment_of
+from orchestrator_scheduler.engine.plan import SETUP
 from orchestrator_scheduler.engine.state import ENDED, RETIRED, UNFINISHED
 from orchestrator_scheduler.tasks import records
 from orchestrator_scheduler.tasks.ledger import Ledger
@@ -135,7 +136,7 @@ class Referee:
             self.given |= within
         elif event.type in ("approval_requested", "step_skipped"):
             self.given -= within
-        elif event.type.endswith("step_started") and not step.guards:
+        elif event.type.endswith("step_started") and not step.guards and step.id != SETUP:
             first = [item.id for item in task.items if not item.label and is_counted(task, item)]
             for gate in gates_before(plan, step):
                 owners = [each for each in first if owner in (None, each)]
