@@ -1,10 +1,11 @@
 import os
+import signal
 
 import pytest
 
 from orchestrator_bus.operations.tasks import CancelTask
 from support.agents import Scripted
-from support.install import events, is_alive, resource, statuses, until, wait_for
+from support.install import events, frozen, is_alive, resource, statuses, until, wait_for
 from support.tools import Client, answers, hosting, set_targets, tool
 
 HANGS = f"setsid sleep 600 & echo $! > pid; {until('never')}"
@@ -68,6 +69,46 @@ def test_tests_end_with(project, how):
         project.call(CancelTask(task=client.task))
     wait_for(lambda: not is_alive(pid))
     assert "cancelled" in events(client.finish(), "coordination_tool_completed")[-1]["error"]
+
+
+def test_calls_at_once_are_limited(project):
+    set_targets(project, unit=HANGS)
+    client = Client(project)
+    for number in range(32):
+        client.begin("run_tests", id=f"t{number}")
+    assert "32 at a time" in client.call("mark_done")
+    assert len(events(client.finish(), "coordination_tool_completed")) == 32
+
+
+def test_in_a_worktree_tests_see_its_code_and_leak_nothing_of_its_dotenv(project):
+    project.write(".gitignore", ".env\n")
+    project.commit_all()
+    project.write(".env", "DATABASE=hunter2-hunter2\n")
+    spec = {"isolation": "git_worktree", "copy_files": [".env"]}
+    targets = {"unit": "cat edited .env"}
+    project.apply(resource("Workspace", "default", work_dir=".", test_targets=targets, **spec))
+    Scripted(project, {"do": [{"sh": "echo 1 | tee edited"}, tool("run_tests")]})
+    assert (
+        answers(project.run(hosting(), goal="go"))[1]["stdout_tail"] == "1\nDATABASE=[REDACTED]\n"
+    )
+
+
+def test_no_call_is_answered_before_it_is_stored(own_project):
+    project = own_project()
+    set_targets(project, unit=f"touch testing; {until('go')}; touch tested")
+    client = Client(project)
+    client.begin("run_tests", id="t")
+    wait_for((project.path / "testing").exists)
+    with frozen(scheduler := project.install.pid("scheduler")):
+        project.write("go", "")
+        wait_for((project.path / "tested").exists)
+        client.begin("mark_done", id="m")
+        assert client.request("ping")["id"] == 0
+        os.kill(scheduler, signal.SIGKILL)
+    assert {client.read()["id"], client.read()["id"]} == {"t", "m"}
+    done = client.finish()
+    assert statuses(done) == ("completed", ["verified"])
+    assert len(events(done, "coordination_tool_completed")) == 2
 
 
 @pytest.mark.parametrize("is_mended", [False, True])

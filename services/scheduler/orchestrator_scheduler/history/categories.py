@@ -63,7 +63,7 @@ def of_type(kind: str) -> Category | None:
         return "cycle"
     if _FAILURES.intersection(words):
         return "failure"
-    if kind.startswith("driver_tool_"):
+    if kind.startswith(("driver_tool_", "coordination_tool_")):
         return "tool"
     if "artifact" in kind:
         return "artifact"

@@ -121,7 +121,8 @@ class Actions:
     def _as_seen(self, path: str) -> str:
         """From anywhere but the workspace's top, a ticket needs its whole path."""
         assignment = self._run.assignment
-        is_elsewhere = assignment.worktree or (assignment.agent and assignment.agent.directory)
+        is_below = assignment.agent and assignment.agent.directory
+        is_elsewhere = is_below or assignment.directory != assignment.work_dir
         return os.path.join(assignment.work_dir, path) if is_elsewhere else path
 
     def _generate(self, tool: tools.GenerateItems) -> Outcome:
