@@ -51,6 +51,9 @@ def random_workflow(rng):
         options["workspace"] = {"isolation": "git_worktree", "setup": rng.choice([None, "make"])}
         if steps[0].get("command"):
             steps[0]["command"] = "push {task_branch}"
+    if rng.random() < 0.2:
+        options["sandboxes"] = {"caged": {"fs_mode": "workspace_readonly"}}
+        rng.choice(steps)["execution_profile"] = "caged"
     return steps, options
 
 

@@ -23,6 +23,7 @@ from orchestrator_core.manifests.workspace import Workspace
 from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles
 from orchestrator_core.storage.writer import Batch
+from orchestrator_scheduler.checks import sandboxes
 from orchestrator_scheduler.checks.rules import AGENT_RULES, WORKFLOW_RULES, Problem
 from orchestrator_scheduler.engine.self_reference import unmet_rules
 from orchestrator_scheduler.resources.references import check_spec
@@ -52,6 +53,7 @@ async def run_checks(scheduler: Scheduler, call: Call, request: RunChecks) -> Ch
     checks, workspaces, agents = await scheduler.look(look)
     for name, workspace in sorted(workspaces.items()):
         checks += await _files(scheduler, f"workspace '{name}'", workspace)
+    checks += await _profiles(scheduler, project, request.workflow)
     for name, agent in agents.items():
         checks += await _program(scheduler, f"agent '{name}'", agent)
     failed = [each["severity"] for each in checks if not each["passed"]]
@@ -132,8 +134,23 @@ def _references(scope: str, spec: Model, view: ProjectView) -> Iterator[Check]:
         yield from _results("references", rule, severity, scope, problems)
 
 
+async def _profiles(scheduler: Scheduler, project: str, only: str | None) -> list[Check]:
+    used = await scheduler.look(
+        lambda _: sandboxes.in_use(ProjectView(scheduler.catalog, project), only)
+    )
+    checks: list[Check] = []
+    for name, profile in used.items():
+        scope, found = (
+            f"executionprofile '{name}'",
+            await sandboxes.problems(scheduler.fleet, profile),
+        )
+        checks += _results("safety", "execution_profile_backend_support", "warning", scope, found)
+    return checks
+
+
 async def _files(scheduler: Scheduler, scope: str, workspace: Workspace) -> list[Check]:
-    root = workspace.work_dir
+    if not (root := workspace.work_dir):  # Each task is given its own.
+        return []
     targets = {os.path.join(root, each): each for each in workspace.qa_targets}
     missing = await scheduler.fleet.ask(FindMissing(directories=[root, *targets]))
     if missing is None:
