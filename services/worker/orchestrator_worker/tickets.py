@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import shutil
 import stat
 import threading
 import time
@@ -11,7 +10,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from pathlib import Path, PurePosixPath
 
@@ -29,6 +28,7 @@ __all__ = ["Failure", "active", "close", "read", "write"]
 _READ_BYTES = 8 * 2**20
 _STEM_BYTES = 150  # A file's name has at most 255.
 _SECOND_NS = 10**9
+_NO_LINK = os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 @handles(ReadTickets)
@@ -62,15 +62,18 @@ def write(work_dir: str, ticket_dir: str, document: str, failure: Failure) -> st
     stem = stem.encode()[:_STEM_BYTES].decode(errors="ignore")
     is_generated = document != ANCHOR and not _is_file(work_dir, document)
     text = ticket_text.compose(document, is_generated, stem, now, failure)
-    with _folder(work_dir, ticket_dir) as folder:
-        directory = Path(work_dir, folder.path)
-        directory.mkdir(parents=True, exist_ok=True)
-        with _draft(directory, text.encode(errors="replace")) as draft:
-            for number in count(1):
-                name = f"auto_{stem}_{now:%y%m%d_%H%M%S}{f'_{number}' if number > 1 else ''}.md"
-                with suppress(FileExistsError):
-                    os.link(draft, directory / name)  # Unlike a rename, it replaces nothing.
-                    break
+    with (
+        _folder(work_dir, ticket_dir) as folder,
+        _opened(work_dir, inside(work_dir, ticket_dir)) as directory,
+        _draft(directory, text.encode(errors="replace")) as draft,
+    ):
+        for number in count(1):
+            name = f"auto_{stem}_{now:%y%m%d_%H%M%S}{f'_{number}' if number > 1 else ''}.md"
+            with suppress(FileExistsError):  # Unlike a rename, a link replaces nothing.
+                os.link(
+                    draft, name, src_dir_fd=directory, dst_dir_fd=directory, follow_symlinks=False
+                )
+                break
         return folder.path + name
 
 
@@ -81,7 +84,7 @@ def close(work_dir: str, ticket_dir: str, document: str) -> list[str]:
         for path, ticket in folder.active_of(document).items():
             # A generated item's id is no file, yet its tickets are not the anchor's to close.
             is_anothers = ticket.is_for_generated_item and ticket.document != document
-            if ticket.is_ours and not is_anothers and _close(inside(work_dir, path), ticket):
+            if ticket.is_ours and not is_anothers and _close(work_dir, path, ticket):
                 closed.append(printable(path))
     return closed
 
@@ -187,27 +190,49 @@ def _is_file(work_dir: str, document: str) -> bool:
     return is_inside and os.path.isfile(f"{work_dir}/{document}")
 
 
-def _close(path: Path, expected: Ticket) -> bool:
-    path = path.resolve()
+def _close(work_dir: str, name: str, expected: Ticket) -> bool:
+    path = inside(work_dir, name).resolve()
     with suppress(FileNotFoundError):
         content = path.read_bytes()
         if ticket_text.parse(content) == expected:
-            with _draft(path.parent, ticket_text.closed(content)) as draft:
-                shutil.copymode(path, draft)
-                os.replace(draft, path)
+            mode = stat.S_IMODE(path.stat().st_mode)
+            with (
+                _opened(work_dir, path.parent) as directory,
+                _draft(directory, ticket_text.closed(content), mode) as draft,
+            ):
+                os.replace(draft, path.name, src_dir_fd=directory, dst_dir_fd=directory)
             return True
     return False
 
 
 @contextmanager
-def _draft(directory: Path, content: bytes) -> Iterator[Path]:
-    """Half a ticket would count as an active one, so it gets its name only when it is whole."""
-    path = directory / f".{uuid.uuid4().hex}.draft"
+def _opened(work_dir: str, path: Path) -> Iterator[int]:
+    """A directory, made if need be. A step that runs meanwhile cannot lead us out with a link."""
+    root = Path(work_dir).resolve()
+    directory = os.open(root, os.O_DIRECTORY)
     try:
-        with open(path, "xb") as file:
+        for name in path.resolve().relative_to(root).parts:
+            with suppress(FileExistsError):
+                os.mkdir(name, dir_fd=directory)
+            parent, directory = directory, os.open(name, _NO_LINK, dir_fd=directory)
+            os.close(parent)
+        yield directory
+    finally:
+        os.close(directory)
+
+
+@contextmanager
+def _draft(directory: int, content: bytes, mode: int | None = None) -> Iterator[str]:
+    """Half a ticket would count as an active one, so it gets its name only when it is whole."""
+    name = f".{uuid.uuid4().hex}.draft"
+    try:
+        with open(name, "xb", opener=partial(os.open, mode=0o666, dir_fd=directory)) as file:
+            if mode is not None:
+                os.fchmod(file.fileno(), mode)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        yield path
+        yield name
     finally:
-        path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=directory)
