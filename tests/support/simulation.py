@@ -3,7 +3,7 @@
 import json
 
 from orchestrator_bus import OrchestratorError
-from orchestrator_bus.operations.drivers import DriverEnd, Usage
+from orchestrator_bus.operations.drivers import DriverEnd, DriverEvent, Usage
 from orchestrator_bus.operations.sandbox import Denial
 from orchestrator_bus.operations.workers import Findings, Output, Result, TicketNews
 from orchestrator_core.manifests.agent import Agent
@@ -255,6 +255,13 @@ class Simulation:
     def caps(self):
         calls = {name(run): self.by_run[run.id].agent for run in self.task.runs.values()}
         return {which: e.driver.budget_cap_usd for which, e in calls.items() if e and e.driver}
+
+    def receipt(self, which, **effect):
+        """A run's agent has called a coordination tool."""
+        run = self.task.runs[self.run_id(which)]
+        event = DriverEvent("coordination_tool_completed", {"effect": effect})
+        self.feed(inputs.Narrated(run.id, run.lane.job.data["heard"], [event], None))
+        return self
 
     def wait(self):
         """Let time pass until the task has asked to be woken."""
