@@ -282,7 +282,10 @@ EXAMPLES: dict[str, dict[str, dict[str, str]]] = {
             "orchestrator guide task logs": "Read about one command",
             "orchestrator guide -c task -f json": "Give a category to a program",
         },
-        "init": {"orchestrator init .": "Make this directory the default workspace"},
+        "init": {
+            "orchestrator init .": "Make this directory the default workspace",
+            "orchestrator init $REPOSITORY --template fix-tests --agent claude": "Write a manifest",
+        },
         "service list": {"orchestrator service list": "See which processes are connected"},
         "version": {"orchestrator version -o json": "Print the version and commit"},
     },

@@ -30,7 +30,7 @@ COMMANDS = {
     "get": "resources",
     "guide": "guide",
     "handoff": "handoff",
-    "init": "daemon",
+    "init": "init",
     "manifest": "manifests",
     "metrics": "metrics",
     "qa": "qa",

@@ -10,6 +10,7 @@ from orchestrator_bus.operations.history import GenerateHandoff
 from orchestrator_bus.operations.resume import ListBoundaries, PlanResume
 from orchestrator_cli.examples import EXAMPLES
 from support.install import Project, resource
+from support.repository import Repository
 from support.sessions import Session, set_flags
 
 MANIFEST = [
@@ -81,6 +82,9 @@ VARIABLES = {
     "SESSION": lambda project: Session.open(project, "cat", workflow="other").id,
     "HELD_SESSION": lambda project: Session.open(project, "cat", workflow="other").attach("me").id,
     "PORT": listening_port,
+    "REPOSITORY": lambda project: str(
+        Repository.create(project.path / "new", {"go.mod": "m"}).path
+    ),
     "REQUEST": lambda project: project.call(Initialize())["request_id"],
 }
 

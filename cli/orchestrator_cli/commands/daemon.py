@@ -1,4 +1,4 @@
-"""`daemon`, `service`, `init` and `version`."""
+"""`daemon`, `service` and `version`."""
 
 import os
 import signal
@@ -11,7 +11,7 @@ from orchestrator_bus import Client, locks
 from orchestrator_bus.data_dir import DataDir
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.broker import ListServices
-from orchestrator_bus.operations.daemon import GetReadiness, Initialize, SetMaintenance, Subsystem
+from orchestrator_bus.operations.daemon import GetReadiness, SetMaintenance, Subsystem
 from orchestrator_bus.version import VERSION
 from orchestrator_cli import output
 from orchestrator_cli.command import Command, Group, call, output_option, setting
@@ -104,15 +104,6 @@ def list_services(form: str) -> None:
     """List the broker and everything that is connected to it."""
     keys = ("name", "instance", "host", "pid", "version", "ready")
     output.show_rows(call(ListServices()), form, {key.upper(): key for key in keys})
-
-
-@click.command(cls=Command, mutates=True)
-@click.argument("root", required=False, type=click.Path(exists=True, file_okay=False))
-@output_option()
-def init(root: str | None, form: str) -> None:
-    """Confirm that storage is ready. ROOT becomes the default workspace if there is none."""
-    reply = call(Initialize(root=root and os.path.abspath(root)))
-    output.show(reply, form, reply["message"])
 
 
 @click.command(cls=Command)

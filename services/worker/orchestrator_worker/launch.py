@@ -11,12 +11,12 @@ from typing import NamedTuple
 from orchestrator_bus.errors import OrchestratorError
 from orchestrator_bus.operations.workers import SHOWN_COMMAND_CHARACTERS, AgentCall, Assignment
 from orchestrator_bus.operations.workspaces import Worktree
+from orchestrator_core import toolchains
 from orchestrator_core.redaction import hide, redact
 from orchestrator_core.shell import MAX_VALUE_BYTES, UnsafeValue, render_command
 from orchestrator_core.templates import render_text
 from orchestrator_worker.git import Repository
 from orchestrator_worker.sandbox.watch import Confinement
-from orchestrator_worker.self_test import detect_test_command
 from orchestrator_worker.spills import Spills
 
 _MAX_PROMPT_BYTES = 16 * 2**20
@@ -124,7 +124,7 @@ def _own_programs(worktree: Worktree) -> list[bytes]:
 
 
 def _test_command(directory: str) -> str:
-    if command := detect_test_command(Path(directory)):
+    if command := toolchains.detect(Path(directory)).test:
         return command
     lack = f"nothing in {directory} says how to run its tests; give the step a `command`"
     raise CannotStart(f"[self_test_command_missing] {lack}")

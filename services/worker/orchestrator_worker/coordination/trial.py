@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from orchestrator_bus.operations.workers import Result
+from orchestrator_core import toolchains
 from orchestrator_worker import launch, output
 from orchestrator_worker.drivers.programs import PROGRAMS
 from orchestrator_worker.launch import CannotStart, Launch, Reach
 from orchestrator_worker.run import Run
 from orchestrator_worker.sandbox.box import Sandbox
-from orchestrator_worker.self_test import detect_test_command
 from orchestrator_worker.slots import End, Pieces
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ async def _see_through(work: Coroutine[Any, Any, T]) -> T:
 
 def _prepare(worker: "Worker", parent: Run, command: str, sandbox: Sandbox | None) -> Launch:
     """As for a command step, which has nothing of the Agent's environment."""
-    if not (command := command or detect_test_command(Path(parent.assignment.directory)) or ""):
+    if not (command := command or toolchains.detect(Path(parent.assignment.directory)).test or ""):
         raise CannotStart("no test command was detected; the workspace needs `test_targets`")
     plain = replace(parent.assignment, agent=None, command=command, variables={}, spills={})
     home = worker.home

@@ -1,5 +1,4 @@
 import pytest
-
 from orchestrator_worker.self_test import detect_test_command
 
 
