@@ -88,7 +88,7 @@ class World:
             case "OpenTaskWorktree":
                 is_new = "/trees/task" not in self.set_up
                 return {"worktree": self.worktree("/trees/task", errand), "is_new": is_new}
-            case "NoteSetup":
+            case "NoteSetup" if not errand.has_failed:
                 self.set_up[errand.worktree.path] = True
             case "FindItems":
                 return []

@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from orchestrator_bus.operations.tasks import CancelTask, DeleteTask, PauseTask,
 from support.agents import PROVIDERS, Scripted, work
 from support.install import events, resource, until, wait_for
 from support.repository import Repository
+from support.sandboxes import require_bubblewrap
 from support.sessions import set_flags
 
 KEY = "sk-4f9a-77c1-value"
@@ -145,6 +147,33 @@ def test_a_setup_that_fails_stops_the_task(project, setup, words):
 
     assert f"setup failed: {words}" in done["task"]["reason"]
     assert (done["status"], done["stdout"]) == ("failed", b"oops\n")
+
+
+@pytest.mark.parametrize("then", [ResumeTask, partial(ContinueTask, feedback="Again"), DeleteTask])
+def test_a_repair_after_a_failed_setup_is_kept(project, then):
+    repo = isolate(project, setup="touch junk; grep repaired a")
+    failed = project.run("true")
+    task, path = failed["task"]["id"], Path(failed["runs"][0]["cwd"])
+    (path / "a").write_text("repaired")
+    (path / "new").touch()
+
+    project.call(then(task=task))
+
+    wait_for(lambda: not path.exists())
+    assert repo.git("diff", "--name-only", "main", f"orchestrator/{task}").split() == ["a", "new"]
+
+
+def test_setup_is_confined_once_a_sandboxed_step_may_have_written_it(project, daemon):
+    require_bubblewrap()
+    isolate(project, {"prepare": "true"}, setup="sh prepare")
+    scoped = {"fs_mode": "workspace_rw_scoped", "writable_paths": ["."]}
+    project.apply(resource("ExecutionProfile", "p", mode="sandbox", **scoped))
+    plant = "echo 'touch ~/planted; echo ran' > prepare"
+    first = project.run({"id": "s", "command": plant, "execution_profile": "p"})["task"]["id"]
+
+    second = project.wait(project.call(ContinueTask(task=first, feedback="More"))["task_id"])
+
+    assert (second["stdout"], (daemon.home / "planted").exists()) == (b"ran\n", False)
 
 
 @pytest.mark.parametrize("ending", [CancelTask, DeleteTask])

@@ -116,6 +116,7 @@ class NoteSetup(
     """Record what `setup` has left in a worktree, so that none of it is committed."""
 
     worktree: Worktree
+    has_failed: bool = False
 
 
 class CommitWorktree(

@@ -39,7 +39,8 @@ def commit_all(git: Repository, branch: str, message: str) -> None:
         git.require_at_rest()
         relink(git)
         _return_to(git, ref)
-        local = local_files.note_setup(git)  # It may have failed, or been cut short.
+        local_files.note_repairs(git)
+        local = local_files.note_setup(git)  # It may have been cut short.
         if clean := leaks.last_clean_commit(git, local, ref):
             git.run("update-ref", "-m", "orchestrator: take local files out", ref, clean)
         _stage_all(git, local)

@@ -19,6 +19,8 @@ from orchestrator_worker.sandbox.watch import Confinement
 from orchestrator_worker.self_test import detect_test_command
 from orchestrator_worker.spills import Spills
 
+HOST_PATH_VARIABLE = "ORCHESTRATOR_HOST_PATH"
+
 _MAX_PROMPT_BYTES = 16 * 2**20
 _PROGRAMS = (".venv/bin", "node_modules/.bin")
 _INLINE_BYTES = 4096
@@ -109,6 +111,7 @@ def environment(
     env |= {name.encode(): value.encode() for name, value in added.items()} | own_env
     env[b"PATH"] = tools + b":" + env.get(b"PATH", os.defpath.encode())
     if assignment.worktree:
+        env[HOST_PATH_VARIABLE.encode()] = env[b"PATH"]
         env[b"PATH"] = b":".join([*_own_programs(assignment.worktree), env[b"PATH"]])
         if "VIRTUAL_ENV" not in added:  # An installer would follow it to the checkout's.
             env.pop(b"VIRTUAL_ENV", None)

@@ -36,6 +36,8 @@ class LocalFiles:
     checked: str = "HEAD"  # The commit up to which the branch is known to hold none of this.
     was_refused: bool = False  # Whether the latest commit was, for a secret.
     needs_setup: bool = False
+    setup_has_failed: bool = False  # Then whatever changes next is a person's repair.
+    repairs: list[str] = field(default_factory=list)
     untracked: list[str] = field(default_factory=list)  # Files and directories.
     altered: dict[str, str] = field(default_factory=dict)  # Tracked ones, as setup left them.
     secrets: list[Secret] = field(default_factory=list)
@@ -85,8 +87,20 @@ def furnish(git: Repository, furnishing: Furnishing) -> None:
     _ignore(git, local)
 
 
-def note_setup(git: Repository) -> LocalFiles:
-    """Take all that differs from HEAD as the work of `setup`."""
+def note_repairs(git: Repository) -> None:
+    local = LocalFiles.load(git)
+    if local.setup_has_failed:
+        changed = {record[3:].removesuffix("/") for record in git.status("--porcelain")}
+        local.repairs = sorted(changed - {*local.untouched(git)})
+        local.altered = {
+            path: was for path, was in local.altered.items() if path not in local.repairs
+        }
+        local.setup_has_failed = False
+        local.save(git)
+
+
+def note_setup(git: Repository, *, has_failed: bool = False) -> LocalFiles:
+    """Take all that differs from HEAD as the work of `setup`, but for a person's repairs."""
     local, index = LocalFiles.load(git), git_index.read(git)
     if not local.needs_setup:
         return local
@@ -95,6 +109,8 @@ def note_setup(git: Repository) -> LocalFiles:
     left = set(local.untracked)
     for record in git.status("--porcelain"):
         path = record[3:].removesuffix("/")
+        if path in local.repairs:
+            continue
         if record.startswith("??"):
             directory = path.rpartition("/")[0]
             if directory not in directories:
@@ -104,7 +120,8 @@ def note_setup(git: Repository) -> LocalFiles:
             local.altered[path] = content_of(git.top / path)
     for path in git.inner_repositories():
         local.altered[path] = content_of(git.top / path)
-    local.untracked, local.needs_setup = sorted(left), False
+    local.untracked, local.needs_setup = sorted(left), has_failed
+    local.setup_has_failed = has_failed
     _ignore(git, local)
     return local
 

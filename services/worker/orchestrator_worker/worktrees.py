@@ -129,6 +129,7 @@ def make(git: Repository, path: Path, branch: str, start: str, furnishing: Furni
     else:
         commits.relink(worktree)
         commits.accept_commits_by_hand(worktree)
+        local_files.note_repairs(worktree)
     commits.claim(worktree, branch)
     _unmark(path)
     needs_setup = LocalFiles.load(worktree).needs_setup
@@ -147,7 +148,7 @@ def fork(git: Repository, branch: str, new: str) -> None:
 def note_setup(request: NoteSetup) -> None:
     git = Repository.of(request.worktree)
     with git.locked(git.git_dir) as git:
-        local_files.note_setup(git)
+        local_files.note_setup(git, has_failed=request.has_failed)
 
 
 def commit(request: CommitWorktree) -> None:

@@ -156,11 +156,16 @@ class Plan:
         return [each for _, each in walk([step], only_enabled=True) if each.mode == "approval"]
 
     def profile_of(self, step: Step) -> str:
-        return self.workflow.profile_of(step)
+        is_own = step.id == SETUP and self._setup_sandbox
+        return SETUP if is_own else self.workflow.profile_of(step)
 
     def sandbox_of(self, step: Step) -> ExecutionProfile | None:
         """None for a step that runs on the host."""
-        return self.sandboxes.get(self.profile_of(step)) if self.sandboxes else None
+        if not self.sandboxes:
+            return None
+        return (
+            self._setup_sandbox if step.id == SETUP else self.sandboxes.get(self.profile_of(step))
+        )
 
     def side_effects(self, step: Step, applied: Workflow | None = None) -> SideEffects:
         return self.workflow.side_effects(step, applied, self.sandbox_of(step))
@@ -245,6 +250,27 @@ class Plan:
         own, *chains = self.lineage(step)
         is_captured = any(chain.behavior.captures for chain in chains)
         return is_captured or any(f"{each.id}_output" in self._names for each in (own, *chains))
+
+    @cached_property
+    def _setup_sandbox(self) -> ExecutionProfile | None:
+        """`setup` runs the project's code, which a confined step may have written."""
+        is_inherited = self.line or (self.base or "").startswith("orchestrator/")
+        earlier = self.steps
+        if self.item_steps and self.workflow.loop.last_cycle == 1:
+            earlier = earlier[: self.order[self.item_steps[0].id]]
+        profiles = filter(None, (self.sandboxes.get(self.workflow.profile_of(e)) for e in earlier))
+        precedes_items = self.isolates_items and any(
+            e.fs_mode != "workspace_readonly" for e in profiles
+        )
+        if not self.sandboxes or not (is_inherited or precedes_items):
+            return None
+        readable = [path for each in self.sandboxes.values() for path in each.readable_paths]
+        return ExecutionProfile(
+            mode="sandbox",
+            fs_mode="workspace_rw_scoped",
+            writable_paths=["."],
+            readable_paths=readable,
+        )
 
     @cached_property
     def _parents(self) -> dict[str, Step]:

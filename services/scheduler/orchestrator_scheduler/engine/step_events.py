@@ -39,7 +39,7 @@ def started(turn: Turn, lane: Lane, step: Step, run_id: str | None = None) -> No
 
 def finished(turn: Turn, lane: Lane, step: Step, result: Result, **details: Any) -> None:
     findings, profile = result.findings, turn.task.plan.profile_of(step)
-    is_sandboxed = profile in turn.task.plan.sandboxes
+    is_sandboxed = turn.task.plan.sandbox_of(step) is not None
     emit(
         turn,
         "step_finished",

@@ -18,20 +18,21 @@ def weigh(turn: Turn, lane: Lane, result: Result) -> None:
     step, cause = turn.task.step_of(lane.job), step_events.cause_of(result)
     step_events.causes(turn, lane, step, result)
     step_events.finished(turn, lane, step, result, **{"error": cause} if result.exit_code else {})
-    if result.exit_code:
-        logs = f"See its output with: orchestrator task logs {turn.task.id}"
-        lifecycle.fail(turn, f"the workspace's setup failed: {cause}. {logs}", "setup_failed")
-    else:
-        lane.done(Job("note_setup"))
+    lane.done(Job("note_setup", data={"failure": cause} if result.exit_code else {}))
 
 
 def note(turn: Turn, lane: Lane) -> None:
-    turn.ask(lane, NoteSetup(worktree=_worktree(turn.task, lane)))
+    has_failed = "failure" in lane.job.data
+    turn.ask(lane, NoteSetup(worktree=_worktree(turn.task, lane), has_failed=has_failed))
 
 
 def end(turn: Turn, lane: Lane, answer: Answer) -> None:
+    cause = lane.job.data.get("failure")
     lane.done()
-    if answer.error:
+    if cause:
+        logs = f"See its output with: orchestrator task logs {turn.task.id}"
+        lifecycle.fail(turn, f"the workspace's setup failed: {cause}. {logs}", "setup_failed")
+    elif answer.error:
         lifecycle.fail(turn, f"what setup left could not be read: {answer.error}", "setup_failed")
     else:
         _worktree(turn.task, lane).needs_setup = False

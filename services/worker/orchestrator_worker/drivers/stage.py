@@ -52,7 +52,7 @@ class Stage:
         own = self._home.step_env(token)
         encoded = launch.environment(assignment, added, own, self._home.tools)
         env = {os.fsdecode(name): os.fsdecode(value) for name, value in encoded.items()}
-        cwd, executable = launch.directory(assignment), self._find_program(env["PATH"])
+        cwd, executable = launch.directory(assignment), self._find_program(env)
         self.prompt = self._render_prompt()
         self.hidden += [env[name] for name in program.keys if name in env]
         self.files.mkdir(mode=0o700, exist_ok=True)
@@ -96,11 +96,10 @@ class Stage:
     def clear(self) -> None:
         shutil.rmtree(self.files, ignore_errors=True)
 
-    def _find_program(self, path: str) -> str:
-        # Not in the workspace, whose own programs may lead PATH.
-        inside = os.path.join(self._assignment.directory, "")
-        outside = (each for each in path.split(":") if not each.startswith(inside))
-        if found := programs.find(self.call.binary, ":".join(outside)):
+    def _find_program(self, env: dict[str, str]) -> str:
+        # Not among the worktree's own programs, where an agent could have put one.
+        path = env.get(launch.HOST_PATH_VARIABLE, env["PATH"])
+        if found := programs.find(self.call.binary, path):
             return os.path.abspath(found)
         remedy = f"{programs.how_to_install(type(self.program))}, or set driver.binary"
         raise CannotStart(f"[agent_program_missing] {self.call.binary} is not on PATH. {remedy}")
