@@ -38,11 +38,12 @@ class RealAgent:
         self.project, self.provider, self.model = project, provider, model
         self.apply()
 
-    def apply(self, key="dummy-key", on_usage_limit="wait", env=None, **options):
+    def apply(self, key="dummy-key", on_usage_limit="wait", env=None, rawArgs=(), **options):
         key_name, url_name, path = VARIABLES[self.provider]
         env = {url_name: self.model.url + path, **({key_name: key} if key else {}), **(env or {})}
         options |= {"model": MODELS[self.provider], "env": env}
-        spec = {"driver": {"provider": self.provider, "options": options}}
+        raw = {"rawArgs": rawArgs, "unsafeRawArgs": bool(rawArgs)}
+        spec = {"driver": {"provider": self.provider, "options": options, **raw}}
         self.project.apply(
             resource("Agent", "real", capabilities=["work"], on_usage_limit=on_usage_limit, **spec)
         )

@@ -1,6 +1,7 @@
 """Codex CLI, through `codex exec --json`."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,6 +21,7 @@ from orchestrator_worker.drivers.program import (
     tool_result,
     tool_use,
 )
+from orchestrator_worker.launch import CannotStart
 
 # A failure comes as prose alone.
 _FAILURES: dict[str, Reason] = {
@@ -108,9 +110,15 @@ class Codex(Program):
         return "session_not_found" if not self.session_id and "no rollout found" in stderr else None
 
     def _own_sandbox(self) -> str:
-        if self.call.permission_mode == "deny":
-            return "read-only"
-        return "danger-full-access" if self.call.is_confined else "workspace-write"
+        only_reads = self.call.permission_mode == "deny"
+        if self.call.is_confined and not only_reads:
+            return "danger-full-access"
+        if self.call.is_sandboxed and os.geteuid() == 0:  # Each command would fail, with no event.
+            raise CannotStart(
+                "[unsupported_backend_feature] as root, Codex cannot start its own sandbox within"
+                " ours. Use permissionMode `governed` and an fs_mode other than `inherit`"
+            )
+        return "read-only" if only_reads else "workspace-write"
 
 
 def reset_time(words: str, today: date) -> float | None:
