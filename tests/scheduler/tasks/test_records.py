@@ -150,7 +150,12 @@ class Referee:
                 event.payload.get("rule_id") == "set_by_agent"
                 and event.payload["status"] != "qa_failed"
             ):
-                excused = [key for key in self.failures if key[0] in (None, event.item_id)]
+                # After a resume, a step that failed before it may have yet to run again.
+                excused = [
+                    key
+                    for key, (*_, epoch) in self.failures.items()
+                    if key[0] in (None, event.item_id) and epoch == self.epoch
+                ]
                 assert not excused, "an agent marked a failure away"
             # A fresh start or a retry may find that the step is not wanted after all.
             if event.type == "step_skipped" and event.payload["reason"] != "already_done":
