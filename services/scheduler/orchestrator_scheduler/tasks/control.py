@@ -21,6 +21,7 @@ from orchestrator_core.runtime.call import Call
 from orchestrator_core.runtime.service import handles, in_background
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler.branches import lines
+from orchestrator_scheduler.budgets import raising
 from orchestrator_scheduler.engine import inputs
 from orchestrator_scheduler.engine.lifecycle import STARTABLE, check_retry
 from orchestrator_scheduler.engine.state import Task
@@ -41,7 +42,7 @@ async def start(scheduler: Scheduler, call: Call, request: StartTask) -> TaskCha
 
 @handles(ResumeTask)
 async def resume(scheduler: Scheduler, call: Call, request: ResumeTask) -> TaskChange:
-    given = inputs.Start(reset_blocked=request.reset_blocked)
+    given = inputs.Start(request.reset_blocked, request.budget_usd, request.budget_tokens)
     return await _steer(scheduler, call, request.task, given, "enqueued")
 
 
@@ -139,6 +140,11 @@ async def _steer(
         if isinstance(given, inputs.Start | inputs.Retry):
             lines.require_free(batch.connection, scheduler.board.tasks, task)
         scheduler.board.advance(task, given, call.cause)
+        if isinstance(given, inputs.Start) and (given.budget_usd or given.budget_tokens):
+            raising.spread(scheduler, batch, task)
+            return describe_change(
+                call, task, "given a new budget" if task.status == "running" else verb
+            )
         return describe_change(call, task, verb)
 
     return await scheduler.commit(call, change)
