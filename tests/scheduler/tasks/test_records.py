@@ -238,7 +238,7 @@ def finish_some_run(rng, simulation, referee):
     run = rng.choice(list(task.runs.values()))
     which = simulations.name(run)
     call = simulation.by_run[run.id].agent
-    if call and call.driver and rng.random() < 0.5:
+    if call and call.driver and call.driver.tools and rng.random() < 0.5:
         use_a_tool(rng, simulation, which, call.driver.tools)
     elif roll < 0.06:
         simulation.feed(inputs.RunLost(run.id, rng.random() < 0.5, True))
