@@ -255,7 +255,7 @@ def finish_some_run(rng, simulation, referee):
         referee.note(task, run, exit_code)
         ids = [f"g{rng.getrandbits(32)}" for _ in range(rng.randint(0, 2) * (len(task.items) < 12))]
         stop = "enough" if rng.random() < 0.2 else None
-        used = {"cost": simulation.caps.get(which, 0) * 0.9, "tokens": 100}
+        used = {"cost": (cap or 0) * 0.9, "tokens": 100}
         simulation.finish(
             which, exit_code, ids, **used, metrics={"size": rng.random()}, stop_reason=stop
         )
