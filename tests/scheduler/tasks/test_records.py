@@ -172,7 +172,12 @@ class Referee:
                 event.payload.get("rule_id") == "set_by_agent"
                 and event.payload["status"] != "qa_failed"
             ):
-                excused = [key for key in self.failures if key[0] in (None, event.item_id)]
+                # After a resume, a step that failed before it may have yet to run again.
+                excused = [
+                    key
+                    for key, (*_, epoch) in self.failures.items()
+                    if key[0] in (None, event.item_id) and epoch == self.epoch
+                ]
                 assert not excused, "an agent marked a failure away"
             # A fresh start or a retry may find that the step is not wanted after all.
             if event.type == "step_skipped" and event.payload["reason"] != "already_done":
@@ -233,7 +238,7 @@ def finish_some_run(rng, simulation, referee):
     run = rng.choice(list(task.runs.values()))
     which = simulations.name(run)
     call = simulation.by_run[run.id].agent
-    if call and call.driver and rng.random() < 0.5:
+    if call and call.driver and call.driver.tools and rng.random() < 0.5:
         use_a_tool(rng, simulation, which, call.driver.tools)
     elif roll < 0.06:
         simulation.feed(inputs.RunLost(run.id, rng.random() < 0.5, True))
@@ -250,7 +255,7 @@ def finish_some_run(rng, simulation, referee):
         referee.note(task, run, exit_code)
         ids = [f"g{rng.getrandbits(32)}" for _ in range(rng.randint(0, 2) * (len(task.items) < 12))]
         stop = "enough" if rng.random() < 0.2 else None
-        used = {"cost": simulation.caps.get(which, 0) * 0.9, "tokens": 100}
+        used = {"cost": (cap or 0) * 0.9, "tokens": 100}
         simulation.finish(
             which, exit_code, ids, **used, metrics={"size": rng.random()}, stop_reason=stop
         )
