@@ -36,12 +36,14 @@ def daemon(tmp_path_factory):
 class RealAgent:
     def __init__(self, project, provider, model):
         self.project, self.provider, self.model = project, provider, model
+        _, url_name, path = VARIABLES[provider]
+        self.endpoint, self.model_name = {url_name: model.url + path}, MODELS[provider]
         self.apply()
 
     def apply(self, key="dummy-key", on_usage_limit="wait", env=None, rawArgs=(), **options):
-        key_name, url_name, path = VARIABLES[self.provider]
-        env = {url_name: self.model.url + path, **({key_name: key} if key else {}), **(env or {})}
-        options |= {"model": MODELS[self.provider], "env": env}
+        key_name = VARIABLES[self.provider][0]
+        env = {**self.endpoint, **({key_name: key} if key else {}), **(env or {})}
+        options |= {"model": self.model_name, "env": env}
         raw = {"rawArgs": rawArgs, "unsafeRawArgs": bool(rawArgs)}
         spec = {"driver": {"provider": self.provider, "options": options, **raw}}
         self.project.apply(

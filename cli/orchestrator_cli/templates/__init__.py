@@ -1,7 +1,7 @@
 """The manifests of `init --template`, which are the YAML files beside this one.
 
-A line `# include NAME` stands for `parts/NAME.yaml`, at its own indentation. `__NAME__` stands for a
-value. A line whose value is None is left out, with the comment above it.
+A line `# include NAME` stands for `parts/NAME.yaml`, at its own indentation. `__NAME__` stands for
+a value. A line whose value is None is left out, with the comment above it.
 """
 
 import json

@@ -47,7 +47,7 @@ spec:
       scope: item
       template: attempt
       execution_profile: sandbox
-      behavior: {on_failure: &drop-out {action: early_return}}
+      behavior: {on_failure: &drop-out {action: early_return, status: unresolved}}
     # Whatever the agent says, an attempt can win only if the tests pass.
     - id: verify
       scope: item

@@ -37,7 +37,7 @@ spec:
         gh issue view "${BASH_REMATCH[1]}${BASH_REMATCH[2]}${BASH_REMATCH[3]}" --json title,body,url
       behavior:
         side_effect_class: none
-        on_failure: &stop {action: early_return}
+        on_failure: &stop {action: early_return, status: unresolved}
         captures:
           - {var: issue_title, source: stdout, json_path: $.title}
           - {var: issue_url, source: stdout, json_path: $.url}

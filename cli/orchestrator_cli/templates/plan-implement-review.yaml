@@ -69,7 +69,7 @@ spec:
     - id: plan
       template: plan
       execution_profile: read-only
-      behavior: {on_failure: &stop {action: early_return}}
+      behavior: {on_failure: &stop {action: early_return, status: unresolved}}
     - id: implement
       template: implement
       execution_profile: sandbox

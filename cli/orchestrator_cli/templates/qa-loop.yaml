@@ -1,5 +1,5 @@
-# An agent checks that the project does what its documents say, and writes a ticket for each defect.
-# A new session fixes those. This goes round until a check finds nothing and the tests pass.
+# An agent checks that the project does what its documents say, and a new session fixes the
+# defects that it finds. This goes round until a check finds nothing and the tests pass.
 # include base
 ---
 apiVersion: orchestrator.dev/v2
@@ -11,20 +11,18 @@ spec:
 
     {goal}
 
-    Change none of its files. Report each defect that you can reproduce with the create_ticket
-    tool: the steps, what should happen, and what does. Wishes and matters of taste are no defects.
-    Tickets in {ticket_dir} are from earlier rounds. Try each again, and report it again if it
-    still fails, since all are closed when you report nothing.
+    Change none of its files. List each defect that you can reproduce: the steps, what should
+    happen, and what does. Wishes and matters of taste are no defects. Make your last line
+    {"artifacts": [{"kind": "ticket"}]} if you found any, and {"artifacts": []} if not.
 ---
 apiVersion: orchestrator.dev/v2
 kind: StepTemplate
 metadata: {name: mend, project: __PROJECT__}
 spec:
   prompt: |
-    Fix the defects that these tickets describe, and add a test for each. Some may be fixed already.
-    Leave the tickets as they are, since the next check closes them.
+    Fix the defects that a check of this project found, and add a test for each:
 
-    {ticket_paths}
+    {qa_output}
 
     {goal}
     # include habits
@@ -43,8 +41,11 @@ spec:
       - {id: open, when: active_ticket_count > 0, status: unresolved, reason: a ticket is open}
       - {id: clean, when: "true", status: qa_passed, reason: the check found nothing}
   steps:
-    - id: inspect
-      required_capability: qa
+    - id: ignore-tickets  # So that they stay off the branch.
+      builtin: init_once
+      command: mkdir -p {ticket_dir} && echo '*' > {ticket_dir}/.gitignore
+      execution_profile: sandbox
+    - id: qa
       scope: __QA_SCOPE__
       template: inspect
       execution_profile: sandbox

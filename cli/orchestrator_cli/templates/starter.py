@@ -20,7 +20,9 @@ FILE = "orchestrator.yaml"
 _HOSTS = {
     "claude": ["api.anthropic.com", "platform.claude.com"],
     "codex": ["api.openai.com", "chatgpt.com", "auth.openai.com"],
-    "gemini": [f"{e}.googleapis.com" for e in ("generativelanguage", "cloudcode-pa", "oauth2")],
+    "gemini": [
+        f"{e}.googleapis.com" for e in ("generativelanguage", "cloudcode-pa", "oauth2", "www")
+    ],
 }
 _QA_DOCUMENTS = "docs/qa"
 _MOST_DOLLARS, _MOST_TOKENS = 10, 20_000_000
@@ -74,7 +76,6 @@ class Starter:
         is_claude, is_qa = self.agent == "claude", self.template == "qa-loop"
         has_documents = is_qa and any(map(_is_qa_document, self._committed))
         tools = ["Bash"] * is_claude + ["mcp__orch__run_tests"]
-        tools += ["mcp__orch__create_ticket"] * is_qa
         dollars = f"max_cost_usd: {_MOST_DOLLARS}, " * is_claude
         caches, dotenv = self._toolchain.caches, "[.env]" if self._has_dotenv else None
         # The only step that could heed a hint, or the feedback of `task continue`.
@@ -95,7 +96,7 @@ class Starter:
             if is_claude
             else "This agent reports no cost. Cached tokens count too.",
             "repair_when": f"test_exit_code != 0{has_hint}",
-            "ticket_dir": ".orchestrator/artifacts/tickets" if is_qa else None,
+            "ticket_dir": ".orchestrator/tickets" if is_qa else None,
             "qa_targets": f"[{_QA_DOCUMENTS}]" if has_documents else None,
             "qa_scope": "item" if has_documents else "task",
             "qa_subject": "{rel_path}" if has_documents else "its documentation",
@@ -103,12 +104,12 @@ class Starter:
 
     def _committed_files(self) -> set[str]:
         """A worktree will have only these."""
-        commit = "git add --all && git commit -m 'First commit'"
+        commit = "git add FILES && git commit"
         if (found := self._git("rev-parse", "--show-toplevel")).returncode:
             said = os.fsdecode(found.stderr).strip()
             if "not a git repository" not in said:
                 raise _refusal(f"git cannot work in {self.root}", said)
-            remedy = f"Name the project's directory, or make this one a repository:\n  git init && {commit}"
+            remedy = f"Name the project's directory, or make a repository:\n  git init && {commit}"
             raise _refusal(f"{self.root} is not in a git repository", remedy)
         if listed := self._git("ls-tree", "-r", "-z", "--name-only", "HEAD").stdout:
             return set(os.fsdecode(listed).split("\0"))

@@ -9,6 +9,10 @@ metadata: {name: default, project: __PROJECT__}
 spec:
   work_dir: .
   isolation: git_worktree
+  # Each Markdown file here is checked by itself.
+  qa_targets: __QA_TARGETS__
+  # A check that finds defects leaves a ticket here, and the next clean one closes it.
+  ticket_dir: __TICKET_DIR__
   # Runs once in each new worktree.
   setup: __SETUP__
   # Brought into each worktree. The agent can read it, but it is never committed, and its values
@@ -17,10 +21,6 @@ spec:
   # Anyone may have written the issue, and could talk the agent into giving a secret away. If the
   # tests need this file, and it holds nothing of worth:
   # copy_files: __WITHHELD_FILES__
-  # Each Markdown file here is checked by itself.
-  qa_targets: __QA_TARGETS__
-  # Where git ignores them, so that they stay off the branch.
-  ticket_dir: __TICKET_DIR__
   # What the agent's run_tests tool runs. The Workflow below has the same command.
   test_targets:
     all: __TEST__

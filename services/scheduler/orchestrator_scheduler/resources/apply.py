@@ -165,7 +165,8 @@ def _refuse_moves(catalog: Catalog, documents: list[Document]) -> None:
                     "workspace_moved",
                     ("spec", work_dir_field(document)),
                     f"is {new.work_dir}, but project {document.project} has it at {old.work_dir}",
-                    "Give this directory its own --project, or move it with `orchestrator apply`.",
+                    "Give this directory a project of its own, with --project or each document's "
+                    "metadata.project. Or move the workspace with `orchestrator apply`.",
                 )
 
 
