@@ -155,7 +155,7 @@ def _describe(event: EventInfo) -> str | None:
     if kind == "step_started":
         return f"[{name}] started"
     if kind == "step_skipped":
-        return f"[{name}] skipped: {about['reason']}"
+        return f"[{name}] skipped: {output.plain(about.get('detail', about['reason']))}"
     if kind == "step_finished":
         took = f"done in {_duration(about['duration_ms'] / 1000)}"
         return f"[{name}] {'interrupted' if 'interrupted' in about else took}"

@@ -1,6 +1,7 @@
 """From `init --template` to a branch, by typing only what the commands suggest."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -177,6 +178,17 @@ def test_a_failed_run_goes_on_as_suggested_and_takes_feedback(user, template):
     assert files == ["Makefile", "docs", "fixed", "note"]
 
 
+def test_a_fix_by_hand_lets_a_failed_run_complete(user):
+    user.has_make_project()
+    user.agents_will({})
+    failed = user.types(user.init("fix-tests"))
+    Path(re.search("^Working on .* in (.*)", failed.stderr, re.M)[1], "fixed").touch()
+
+    user.types(user.suggested(failed, "To go on"))
+
+    assert user.types(f"orchestrator task wait {user.task(failed)['task']['id']}").returncode == 0
+
+
 def test_passing_tests_cost_nothing_and_a_missing_goal_is_named(user):
     user.has_make_project({"fixed": ""})
     user.has_github()
@@ -184,6 +196,7 @@ def test_passing_tests_cost_nothing_and_a_missing_goal_is_named(user):
     done = user.types(user.init("fix-tests"))
 
     assert (done.returncode, steps(done)) == (0, ["test"])
+    assert "[repair] skipped: the tests pass" in done.stderr
     for template in ("plan-implement-review", "best-of-n", "issue-to-pr"):
         (user.repository.path / "orchestrator.yaml").unlink()
         done = user.types(user.init(template).partition(" --goal")[0])

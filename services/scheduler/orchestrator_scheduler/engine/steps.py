@@ -129,12 +129,13 @@ def _clear(turn: Turn, lane: Lane, step: Step) -> bool:
         turn, "step_prehook_evaluated", lane, step, when=when, decision=decision, reason=reason
     )
     if not wanted:
-        _skip(turn, lane, step, "prehook_false")
+        _skip(turn, lane, step, "prehook_false", step.prehook.reason)
     return wanted
 
 
-def _skip(turn: Turn, lane: Lane, step: Step, reason: str) -> None:
-    step_events.emit(turn, "step_skipped", lane, step, reason=reason)
+def _skip(turn: Turn, lane: Lane, step: Step, reason: str, detail: str | None = None) -> None:
+    about = {"detail": detail} if detail else {}
+    step_events.emit(turn, "step_skipped", lane, step, reason=reason, **about)
     gates.note_skip(turn.task, lane.item, step, reason)
     # What stopped the task may have been the invariant that follows this step.
     lane.done(*invariants.due_within(turn.task, step) if reason == "already_done" else ())
