@@ -1,5 +1,5 @@
-# Three attempts at one change run side by side. Those whose tests pass are reviewed, and the one with
-# the best score becomes the branch.
+# Three attempts at one change run side by side. Those whose tests pass are reviewed, and the one
+# with the best score becomes the branch.
 # include base
 # include read-only
 ---
@@ -25,8 +25,9 @@ spec:
     {goal}
 
     Its tests pass, and you cannot change anything. Weigh first whether it meets the whole goal
-    without bugs, then its tests, then how easy it is to read. Give 0 if it does nothing for the goal
-    or weakens a test, and 1 if it could not be better. Make your last line like {"score": 0.65}.
+    without bugs, then its tests, then how easy it is to read. Give 0 if it does nothing for the
+    goal or weakens a test, and 1 if it could not be better.
+    Make your last line like {"score": 0.65}.
 
     {diff}
 ---

@@ -52,7 +52,7 @@ spec:
         # include on-the-host
         unchanged() { git diff-tree -r --quiet {base_commit} {task_branch} -- "$@"; }
         unchanged && fail "The agent changed nothing, so there is nothing to publish."
-        unchanged .github || fail "CI would run the changes in .github. Read them, and push by hand."
+        unchanged .github || fail "CI would run the changes in .github. Read them and push by hand."
         git -c core.hooksPath=/dev/null -c credential.helper='!gh auth git-credential' \
           -c url.https://github.com/.insteadOf=git@github.com: \
           push --no-follow-tags origin {task_branch}

@@ -24,6 +24,7 @@ _HOSTS = {
         f"{e}.googleapis.com" for e in ("generativelanguage", "cloudcode-pa", "oauth2", "www")
     ],
 }
+_GO_CACHE = ".orchestrator/go-cache"
 _QA_DOCUMENTS = "docs/qa"
 _MOST_DOLLARS, _MOST_TOKENS = 10, 20_000_000
 
@@ -36,6 +37,10 @@ class Starter:
         self._toolchain = toolchains.detect(root, self._committed)
         self.setup = self._toolchain.setup
         self.test = (test or "").strip() or self._detected_test()
+        if "go.mod" in self._committed and not test:
+            # A sandbox's HOME is new each time, so Go would build its standard library again.
+            self.setup += (f"mkdir -p {_GO_CACHE}", f"echo '*' > {_GO_CACHE}/.gitignore")
+            self.test = f"GOCACHE=$PWD/{_GO_CACHE} {self.test}"
         self.agent = agent or _first_agent()
         goal = templates.GOALS[template]
         self.command = f"orchestrator run -f {FILE}" + (f' --goal "{goal}"' if goal else "")
@@ -52,13 +57,18 @@ class Starter:
             raise _refusal(f"{self.path} exists already", remedy) from None
 
     @property
+    def next_command(self) -> str:
+        is_here = self.root.samefile(".")
+        return self.command if is_here else f"cd {shlex.quote(str(self.root))} && {self.command}"
+
+    @property
     def budget(self) -> str:
         return f"${_MOST_DOLLARS}" if self.agent == "claude" else f"{_MOST_TOKENS:,} tokens"
 
     def notes(self) -> Iterator[str]:
         """What would surprise the user in the first run."""
-        programs = [self.agent, "bwrap", *["gh"] * self._reads_issues]
-        programs += [each.split()[0] for each in (*self.setup, self._toolchain.test) if each]
+        found, programs = self._toolchain, [self.agent, "bwrap", *["gh"] * self._reads_issues]
+        programs += [each.split()[0] for each in (*found.setup, found.test) if each]
         for name in dict.fromkeys(filter(str.isalnum, programs)):
             if not shutil.which(name):
                 package = "the package bubblewrap" if name == "bwrap" else "it"
@@ -133,11 +143,6 @@ class Starter:
             raise _refusal("git is not on PATH", "Install it.")
         argv, env = ["git", "--no-optional-locks", *arguments], os.environ | {"LC_ALL": "C"}
         return subprocess.run(argv, cwd=self.root, env=env, capture_output=True)
-
-    @property
-    def next_command(self) -> str:
-        is_here = self.root.samefile(".")
-        return self.command if is_here else f"cd {shlex.quote(str(self.root))} && {self.command}"
 
 
 def _is_qa_document(path: str) -> bool:
