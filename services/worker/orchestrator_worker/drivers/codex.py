@@ -5,16 +5,19 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime
+from pathlib import Path
 from typing import Any
 
 from orchestrator_bus.operations.drivers import DriverEvent, Reason, Usage
 from orchestrator_worker.drivers.program import (
+    ODD_LINE,
     TOOL_SERVER,
     Line,
     Program,
     Setting,
     flags,
     number,
+    records,
     retry,
     said,
     tool_result,
@@ -96,13 +99,19 @@ class Codex(Program):
                 self._retries += 1
                 yield retry(self._retries, line["message"])
             case "turn.completed":
-                self.has_result, used = True, line["usage"]
-                self.count(Usage(number(used["input_tokens"]), number(used["output_tokens"])))
+                self.has_result = True
+                self.count(_usage(line["usage"]))
             case "turn.failed":
                 words = str(line["error"]["message"])
                 reasons = (why for sign, why in _FAILURES.items() if re.search(sign, words))
                 self.has_result, self.failure = True, (next(reasons, "error"), words)
                 self.retry_at = reset_time(words, date.today())
+
+    def recount(self, state: Path) -> None:
+        for file in state.glob(f"sessions/*/*/*/rollout-*-{self.session_id}.jsonl"):
+            for record in records(file, b'"token_count"'):
+                with suppress(*ODD_LINE):
+                    self.count(_usage(record["payload"]["info"]["total_token_usage"]))
 
     def diagnose(self, exit_code: int, stderr: str) -> Reason | None:
         return "session_not_found" if not self.session_id and "no rollout found" in stderr else None
@@ -120,6 +129,10 @@ def reset_time(words: str, today: date) -> float | None:
         with suppress(ValueError):
             return datetime.strptime(f"{day} {found[3]}", "%b %d %Y %I:%M %p").timestamp() + 60
     return None
+
+
+def _usage(used: Line) -> Usage:
+    return Usage(number(used["input_tokens"]), number(used["output_tokens"]))
 
 
 def _tool_call(item: Line) -> tuple[str, Any] | None:

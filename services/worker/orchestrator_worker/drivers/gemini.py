@@ -9,11 +9,13 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from orchestrator_bus.operations.drivers import DriverEvent, Reason, Usage
 from orchestrator_worker.drivers.program import (
+    ODD_LINE,
     TOOL_SERVER,
     Line,
     Program,
@@ -21,6 +23,7 @@ from orchestrator_worker.drivers.program import (
     Setting,
     flags,
     number,
+    records,
     said,
     tool_result,
     tool_use,
@@ -95,6 +98,15 @@ class Gemini(Program):
         if self._unsaid:
             self.answer, self._unsaid = self._unsaid, ""
             yield said(self.answer)
+
+    def recount(self, state: Path) -> None:
+        replies = {}  # Each is written again as its tools run; earlier runs have theirs here too.
+        for record in records(_session_file(state, str(self.session_id)), b'"tokens"'):
+            with suppress(*ODD_LINE):
+                if datetime.fromisoformat(record["timestamp"]).timestamp() >= self.began:
+                    used = record["tokens"]
+                    replies[record["id"]] = Usage(number(used["input"]), number(used["output"]))
+        self.usage = sum(replies.values(), Usage()) if replies else None
 
     def diagnose(self, exit_code: int, stderr: str) -> Reason | None:
         words, reason = self.failure[1] if self.failure else "", _EXITS.get(exit_code)

@@ -1,7 +1,9 @@
 """What the three agent programs have in common."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,9 +15,13 @@ from orchestrator_bus.operations.drivers import (
     Reason,
     Usage,
 )
+from orchestrator_worker import json_text
 
 Line = dict[str, Any]
 TOOL_SERVER = "orch"
+# What reading a line of another shape raises. Newer versions add types and fields.
+ODD_LINE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+_LONGEST_RECORD_BYTES = 2**22
 
 
 class ToolServer(NamedTuple):
@@ -57,6 +63,7 @@ class Program:
 
     def __init__(self, call: DriverCall) -> None:
         self.call = call
+        self.began = time.time()
         self.session_id: str | None = None
         self.answer = ""
         self.has_result = False
@@ -82,6 +89,9 @@ class Program:
     def flush(self) -> Iterator[DriverEvent]:
         """What is still held back when the output ends."""
         return iter(())
+
+    def recount(self, state: Path) -> None:
+        """Learn from the session's file what a run used that ended without saying so."""
 
     def diagnose(self, exit_code: int, stderr: str) -> Reason | None:
         """Why it failed, for a program whose lines do not say."""
@@ -120,6 +130,15 @@ class Program:
     def _totals_before(self) -> Usage:
         earlier = self.call.session
         return earlier.totals if earlier and earlier.id == self.session_id else Usage()
+
+
+def records(file: Path, word: bytes) -> Iterator[Any]:
+    """The lines of a session's file that hold a word. The agent may have put anything there."""
+    if file.is_file():
+        with file.open("rb") as opened:
+            for line in iter(partial(opened.readline, _LONGEST_RECORD_BYTES), b""):
+                if word in line:
+                    yield json_text.parse(line.decode(errors="replace"))
 
 
 def number(value: Any) -> int:

@@ -17,7 +17,7 @@ from orchestrator_worker.drivers import claude, story
 from orchestrator_worker.drivers.narrator import Narrator
 from orchestrator_worker.drivers.permissions import NOBODY_TO_ASK, Permissions
 from orchestrator_worker.drivers.pipes import Lines, Stdin
-from orchestrator_worker.drivers.program import SessionGone
+from orchestrator_worker.drivers.program import ODD_LINE, SessionGone
 from orchestrator_worker.drivers.stage import Stage
 from orchestrator_worker.run import Run
 from orchestrator_worker.slots import End, Pieces
@@ -104,8 +104,7 @@ class DriverRun(Run):
 
     def _take_line(self, stream: Stream, at: float, text: str) -> None:
         if stream == "stdout" and text.startswith("{"):
-            # Newer versions add types and fields, and a line that we cannot read is one of those.
-            with suppress(LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
+            with suppress(*ODD_LINE):
                 self._hear(at, self._program.read(json_text.parse(text)))
         else:
             line = self._stage.mask(text, _PLAIN_LINE_BYTES).encode() + b"\n"
@@ -142,11 +141,12 @@ class DriverRun(Run):
         self._permissions.close()
         if self._stdin:
             self._stdin.close()
-        self._conclude(result)
         in_background(self._end_story(result))
 
     async def _end_story(self, result: Result) -> None:
         await _clear(self._stage, self._tools)
+        await asyncio.to_thread(self._stage.recount)
+        self._conclude(result)
         await self._narrator.catch_up()
         super()._end(result)
 

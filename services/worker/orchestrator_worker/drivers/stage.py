@@ -9,6 +9,7 @@ import os
 import shlex
 import shutil
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator_bus.operations.workers import SHOWN_COMMAND_CHARACTERS, Assignment
@@ -16,7 +17,7 @@ from orchestrator_core.redaction import redact
 from orchestrator_core.shell import MAX_VALUE_BYTES
 from orchestrator_worker import launch
 from orchestrator_worker.drivers import programs
-from orchestrator_worker.drivers.program import Setting, ToolServer
+from orchestrator_worker.drivers.program import SessionGone, Setting, ToolServer
 from orchestrator_worker.home import Home
 from orchestrator_worker.launch import CannotStart, Launch, Mount, Reach
 from orchestrator_worker.spills import Spills
@@ -42,6 +43,7 @@ class Stage:
         self.prompt = ""
         self.hidden = [call.session.id] if call.session else []  # Besides the run's secrets.
         self.reach = Reach()
+        self._state: Path | None = None
         self._login: tuple[Path, int] | None = None  # The file that is mounted, and its inode.
 
     def prepare(self, token: str, tools: ToolServer | None = None) -> tuple[Launch, str]:
@@ -58,6 +60,7 @@ class Stage:
         self.files.mkdir(mode=0o700, exist_ok=True)
         setting = Setting(cwd, env, self.files, *self._state_directories(env), tools)
         setting.opening = self.prompt if assignment.tty_step else None
+        self._state = setting.state
         argv = [executable, *program.arguments(setting)]
         self.reach = self._reach(setting, executable)
         prepared = Launch(
@@ -92,6 +95,11 @@ class Stage:
     def has_stale_login(self) -> bool:
         """Whether the user's own program has renewed the login behind the sandbox's mount."""
         return bool(self._login and self._login[1] != _inode(self._login[0]))
+
+    def recount(self) -> None:
+        if self._state and self.program.session_id and self.program.usage is None:
+            with suppress(OSError, SessionGone, ValueError):
+                self.program.recount(self._state)
 
     def clear(self) -> None:
         shutil.rmtree(self.files, ignore_errors=True)
