@@ -12,6 +12,7 @@ import pytest
 from orchestrator_bus.operations.drivers import DriverCall, Usage
 from orchestrator_worker.drivers import claude, story
 from orchestrator_worker.drivers.codex import reset_time
+from orchestrator_worker.drivers.program import tool_result
 from orchestrator_worker.drivers.programs import PROGRAMS
 
 RECORDINGS = Path(__file__).with_name("recordings")
@@ -122,3 +123,21 @@ def test_a_limit_comes_with_its_end():
 
 def test_a_result_does_not_excuse_a_failing_exit():
     assert replay("codex-tool")[0].conclude(1, "it crashed\n", "task")[1] == "it crashed"
+
+
+def test_a_run_of_the_tests_is_logged_as_its_exit_code_and_the_end_of_its_output():
+    stdout = "".join(f"line {n}\n" for n in range(50))
+    answer = {"exit_code": 1, "stdout_tail": stdout, "stderr_tail": "1 failed\n"}
+    log = story.logged(tool_result("call", json.dumps(answer), False), lambda text, _: text)
+    assert log.splitlines() == [
+        "  exit code 1",
+        *(f"  line {n}" for n in range(40, 50)),
+        "  1 failed",
+    ]
+
+
+@pytest.mark.parametrize(("tool", "is_denied"), [("run_shell_command", True), ("made_up", False)])
+def test_a_tool_that_gemini_was_not_given_counts_as_denied(tool, is_denied):
+    program, words = replay("gemini-tool")[0], f'Tool "{tool}" not found. Did you mean "replace"?'
+    list(program.read({"type": "tool_result", "tool_id": "1", "status": "error", "output": words}))
+    assert program.conclude(0, "", "task")[0].denied_tools == [tool] * is_denied

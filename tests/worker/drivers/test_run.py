@@ -156,3 +156,10 @@ def test_with_nobody_to_ask_an_implement_step_that_changed_nothing_fails(project
     assert "it was denied Bash and changed" in failure(project.run(work("implement"), goal="go"))
     Scripted(project, {"do": [{"ask": "touch x"}, {"sh": "touch y"}]})
     assert project.run(work("implement"), goal="go")["status"] == "completed"
+
+
+def test_what_gemini_leaves_in_its_temporary_directory_is_private_and_goes(project):
+    report = 'stat -c %a "$TMPDIR" > mode; mktemp > report'
+    Scripted(project, {"do": [{"sh": report}]}, provider="gemini")
+    project.run(work(), goal="go")
+    assert project.lines("mode") == ["700"] and not os.path.exists(project.lines("report")[0])

@@ -41,6 +41,8 @@ _EXITS: dict[int, Reason] = {
     500 % 256: "overloaded",
     503 % 256: "overloaded",
 }
+# It refuses a tool by not having it, and a model also calls tools that never were.
+_WITHHELD = re.compile(r'Tool "(run_shell_command|write_file|replace|web_fetch)" not found')
 _LONGEST_TOOL_MS = 7 * 86_400_000  # `ask_human` waits for a person.
 
 
@@ -52,6 +54,7 @@ class Gemini(Program):
     state_variable = "GEMINI_CLI_HOME"
     state_name = ".gemini"
     needs_private_state = True
+    how_to_allow = "It has a shell only in a sandbox that restricts writes"
 
     _unsaid = ""
 
@@ -70,6 +73,10 @@ class Gemini(Program):
             session_file=call.session and _session_file(setting.state, call.session.id),
         )
         if setting.opening is None:
+            if (
+                not call.is_sandboxed
+            ):  # An API error leaves the conversation there, for all to read.
+                setting.env["TMPDIR"] = str(setting.files)
             return [*words, "-o", "stream-json", *call.raw_args]
         return [*words, *call.raw_args, f"--prompt-interactive={setting.opening}"]
 
@@ -86,6 +93,8 @@ class Gemini(Program):
                 yield tool_use(line["tool_id"], line["tool_name"], line["parameters"])
             case "tool_result":
                 content = line.get("output") or line.get("error", {}).get("message")
+                if line["status"] != "success" and (withheld := _WITHHELD.match(str(content))):
+                    self.denied_tools.append(withheld[1])
                 yield tool_result(line["tool_id"], content, line["status"] != "success")
             case "result":
                 self.has_result = True

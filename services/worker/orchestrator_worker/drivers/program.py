@@ -60,6 +60,7 @@ class Program:
     settings: ClassVar[tuple[str, ...]] = ()  # What else a sandboxed run may read there.
     converses: ClassVar[bool] = False  # Its stdin stays open for replies.
     needs_private_state: ClassVar[bool] = False
+    how_to_allow: ClassVar[str] = "List what it may use in driver.options.allowedTools"
 
     def __init__(self, call: DriverCall) -> None:
         self.call = call

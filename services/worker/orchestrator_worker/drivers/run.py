@@ -175,7 +175,7 @@ class DriverRun(Run):
             result.exit_code = 1
             result.error = (
                 f"[agent_tools_denied] it was denied {', '.join(denied)} and changed nothing."
-                " List what it may use in driver.options.allowedTools"
+                f" {self._program.how_to_allow}"
             )
 
 

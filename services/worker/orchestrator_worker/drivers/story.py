@@ -37,7 +37,8 @@ def logged(event: DriverEvent, mask: Mask) -> str:
         case "driver_tool_use":
             text = _shortened(mask(f"> {about['name']}: {_gist(about['args'])}", _VALUE_BYTES))
         case "driver_tool_result":
-            outcome = mask(f"{'failed: ' * about['is_error']}{about['payload']}", _VALUE_BYTES)
+            payload = _test_report(about["payload"]) or about["payload"]
+            outcome = mask(f"{'failed: ' * about['is_error']}{payload}", _VALUE_BYTES)
             text = _shortened(f"  {outcome}")
         case "driver_retry":
             text = mask(f"! retry {about['attempt']}: {about['message']}", _VALUE_BYTES)
@@ -49,6 +50,15 @@ def logged(event: DriverEvent, mask: Mask) -> str:
 def _gist(args: Any) -> str:
     named = (args.get(name) for name in _MAIN_ARGUMENTS) if isinstance(args, dict) else ()
     return next((each for each in named if isinstance(each, str)), None) or json_text.compact(args)
+
+
+def _test_report(payload: str) -> str | None:
+    """What `run_tests` answered, with the end of the output, which is where runners sum up."""
+    match json_text.parse(payload) if '"stdout_tail"' in payload else None:
+        case {"exit_code": int(code), "stdout_tail": str(stdout), "stderr_tail": str(stderr)}:
+            lines = [*stdout.strip().splitlines(), *stderr.strip().splitlines()]
+            return "\n".join([f"exit code {code}", *lines[1 - _LOGGED_LINES :]])
+    return None
 
 
 def _shortened(text: str) -> str:
