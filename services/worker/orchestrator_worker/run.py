@@ -186,6 +186,10 @@ class Run:
     async def _end_slowly(self, result: Result) -> None:
         if self._sandbox:
             await self._sandbox.close()  # Before we run git on anything that it has left.
+            for ref in self._sandbox.kept_refs:
+                note = f"Commits that did not reach the branch are kept at {ref}\n"
+                self._log.add("stderr", time.time(), note.encode(errors="replace"))
+                self._log.close()
         await asyncio.to_thread(self._read_output, result)
         short_log = self._log.take_if_short()
         if short_log is None:

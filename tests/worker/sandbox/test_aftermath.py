@@ -104,6 +104,38 @@ def test_commits_on_another_branch_reach_the_worktree_s_own(project, worktree):
     )
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git switch -qc mine; git commit -qam Mine; git switch -q -",
+        "git commit -qam Mine; git switch -qc mine HEAD~",
+        "git checkout -q --orphan mine; git commit -qam x",
+        "git stash -q",
+    ],
+)
+def test_commits_that_miss_the_branch_are_kept_and_named(project, checkout, worktree, command):
+    details = project.run(caged(project, f"echo more >> a; {command}", **writable(".")))
+
+    [ref] = checkout.git("for-each-ref", "--format=%(refname)", "refs/orchestrator").split()
+    assert checkout.git("show", f"{ref}:a").split() == ["a", "more"]
+    assert (details["status"], worktree.head()) == ("completed", checkout.head())
+    assert f"kept at {ref}" in details["stderr"].decode()
+
+
+def test_items_that_share_a_task_s_worktree_may_all_commit(project, checkout):
+    project.items(2)
+    checkout.commit()
+    isolated = {"isolation": "git_worktree", "qa_targets": ["."]}
+    project.apply(resource("Workspace", "default", work_dir=".", **isolated))
+    command = """file=$(mktemp made.XXXXXX); git add $file; git commit -qm Mine
+        until [ $(ls made.* | wc -l) = 2 ]; do sleep 0.05; done"""
+    step = caged(project, command, {"scope": "item"}, **writable("."))
+    details = project.run(step, spec={"max_parallel": 2})
+
+    assert details["status"] == "completed", details["task"]["reason"]
+    assert checkout.git("diff", "--name-only", "main", details["task"]["branch"]).count("made") == 2
+
+
 def test_a_wrecked_git_directory_harms_nothing(project, checkout, worktree):
     command = 'cd "$(git rev-parse --git-dir)"; rm -rf HEAD index objects; mkfifo HEAD index'
     printed(project.run(caged(project, command, **writable("."))))

@@ -50,20 +50,22 @@ class Aftermath:
         stem.with_suffix(".json").write_text(json.dumps(vars(made)))
         return made
 
-    def settle(self, stem: Path) -> None:
+    def settle(self, stem: Path) -> list[str]:
+        """Return the refs of commits that could not go onto the worktree's branch."""
         try:
-            self._settle(stem)
+            return self._settle(stem)
         finally:
             stem.with_suffix(".json").unlink()
 
-    def _settle(self, stem: Path) -> None:
+    def _settle(self, stem: Path) -> list[str]:
         own_git_dir, spared = self.checkout.common_dir if self.checkout else None, set(self.spared)
         for path in {path for tree in self.trees for path in nested.find(tree, spared)}:
             log.info("repository_disarmed", path=ascii(path))
             with suppress(FileNotFoundError):  # It lay in one that was set aside.
                 nested.disarm(path, own_git_dir)
         if self.checkout and self.loan:
-            private_git.take_back(self.checkout, stem.with_suffix(".git"), self.loan)
+            return private_git.take_back(self.checkout, stem.with_suffix(".git"), self.loan)
+        return []
 
 
 def settle_leftovers(home: Home) -> None:

@@ -32,6 +32,7 @@ class Sandbox:
         self._aftermath: aftermath.Aftermath | None = None
         self._lack: backend.Unenforceable | None = None
         self._unsettled: str | None = None
+        self.kept_refs: list[str] = []
 
     @classmethod
     def for_run(cls, home: Home, assignment: Assignment) -> "Sandbox":
@@ -127,7 +128,7 @@ class Sandbox:
 
     def _settle(self, due: aftermath.Aftermath) -> None:
         try:
-            due.settle(self._stem)
+            self.kept_refs = due.settle(self._stem)
         except OrchestratorError as error:
             self._unsettled = (
                 f"[{error.code}] its commits were not kept: {error.message}. {error.remedy}"

@@ -2,7 +2,7 @@
 
 The step is given a repository of its own in place of the worktree's git directory, which borrows
 the real one's objects. Afterwards its commits and what it staged are checked and taken over. Its
-settings, hooks and other branches never are.
+settings, hooks and the names of its other branches never are.
 """
 
 import os
@@ -18,6 +18,9 @@ from orchestrator_worker.git import EXCLUDES, OWN_IDENTITY, Repository
 from orchestrator_worker.sandbox.checkout import Checkout
 
 _COPIED = ("HEAD", "index", "config.worktree", EXCLUDES)
+_KEPT = "refs/orchestrator/kept"  # By branch, the commits that could not go onto it.
+_MOST_KEPT = 20
+_WORK_REFS = ("refs/heads/", "refs/stash")
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _PACKED = re.compile(r"^([0-9a-f]+) (.+)$", re.MULTILINE)
 
@@ -55,14 +58,20 @@ def lend(checkout: Checkout, own: Path) -> Loan | None:
     return Loan(branch, tip)
 
 
-def take_back(checkout: Checkout, own: Path, loan: Loan) -> None:
-    """Git never runs in the step's repository: it only reads objects and an index from there."""
+def take_back(checkout: Checkout, own: Path, loan: Loan) -> list[str]:
+    """Return the refs made for commits that could not go onto the branch.
+
+    Git never runs in the step's repository: it only reads objects and an index from there.
+    """
     _keep_plain_files(own)
     head = _read(own / "HEAD").strip().removeprefix("ref: ")
     tip, index, before = _resolve(own, head) or loan.tip, own / "index", own.with_suffix(".index")
     has_staged = index.is_file() and not (before.exists() and index.samefile(before))
-    if tip == loan.tip and not has_staged:
-        return
+    # What it was lent is packed, so the loose refs are those that it wrote.
+    written = (v for name, v in _loose(str(own)).items() if name.startswith(_WORK_REFS))
+    ends = [e for e in dict.fromkeys([tip, *written]) if _OBJECT_ID.fullmatch(e) and e != loan.tip]
+    if not (ends or has_staged):
+        return []
     git = _repository(checkout)
     shutil.rmtree(own / "objects" / "info", ignore_errors=True)
     _borrow_objects(git, own)
@@ -72,26 +81,45 @@ def take_back(checkout: Checkout, own: Path, loan: Loan) -> None:
     staged, earlier = (
         theirs.with_env(GIT_INDEX_FILE=str(each)).ask("write-tree") for each in (index, before)
     )
-    if tip == loan.tip and staged in (None, earlier):
-        return
+    ends = [each for each in ends[:_MOST_KEPT] if theirs.commit_of(each) == each]
+    is_unchanged = tip == loan.tip and staged in (None, earlier)
+    if is_unchanged and not ends:
+        return []
     staged = staged if staged and index.is_file() else tip
     with tempfile.TemporaryFile(dir=own.parent) as pack:
-        wanted = f"{tip}\n{staged}\n^{loan.tip}\n"
+        wanted = "".join(f"{each}\n" for each in (tip, staged, *ends, f"^{loan.tip}"))
         theirs.run_into(pack, "pack-objects", "--revs", "--stdout", "--quiet", stdin=wanted)
         git.run("unpack-objects", "-q", "--strict", stdin=os.fsdecode(pack.read()))
     with git.locked(git.git_dir) as git:
-        remedy = "Its files are still there. Let only one step at a time commit in a worktree."
-        git.run("update-ref", "-m", "sandboxed step", loan.branch, tip, loan.tip, remedy=remedy)
-        git.run("read-tree", "--reset", staged)
+        # If a step beside it has committed first, its files stay for the next commit to take.
+        if not is_unchanged and git.commit_of(loan.branch) == loan.tip:
+            git.run("update-ref", "-m", "sandboxed step", loan.branch, tip, loan.tip)
+            git.run("read-tree", "--reset", staged)
+        return [_keep(git, loan, each) for each in ends if _is_on_no_branch(git, each)]
+
+
+def _is_on_no_branch(git: Repository, commit: str) -> bool:
+    return bool(git.run("rev-list", "-1", commit, "--not", "--branches", "--remotes"))
+
+
+def _keep(git: Repository, loan: Loan, commit: str) -> str:
+    ref = f"{_KEPT}/{loan.branch.removeprefix('refs/heads/')}/{commit[:12]}"
+    git.run("update-ref", ref, commit)
+    return ref
+
+
+def _loose(git_dir: str) -> dict[str, str]:
+    found = {}
+    for parent, _, names in os.walk(f"{git_dir}/refs"):
+        for path in (f"{parent}/{name}" for name in names if not name.endswith(".lock")):
+            with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
+                found[path[len(git_dir) + 1 :]] = os.fsdecode(file.read(1024)).strip()
+    return found
 
 
 def _refs(common_dir: str) -> str:
     """All of them, as a file of packed refs. To start git for this would take much longer."""
-    loose = {}
-    for parent, _, names in os.walk(f"{common_dir}/refs"):
-        for path in (f"{parent}/{name}" for name in names if not name.endswith(".lock")):
-            with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
-                loose[path[len(common_dir) + 1 :]] = os.fsdecode(file.read(1024)).strip()
+    loose = _loose(common_dir)
     # Second, or a ref that git was just packing could be missed in both places.
     packed = _PACKED.findall(_read(Path(common_dir, "packed-refs")))
     refs = {name: value for value, name in packed} | loose
