@@ -58,7 +58,14 @@ def random_workflow(rng):
         options["safety"]["budget"] = {"max_cost_usd": 1, "max_tokens": rng.choice([None, 300])}
         capabilities = options["agents"][0].agent.capabilities
         options["agents"] = [model_agent(capabilities=capabilities, max_concurrent=2)]
+    if options["agents"][0].agent.driver.is_model and rng.random() < 0.5:
+        options["agents"] = [_rival(rng, options["agents"][0], name) for name in ("one", "two")]
     return steps, options
+
+
+def _rival(rng, like, name):
+    spec = like.agent.stored() | {"max_concurrent": 1}
+    return agent(name, **spec | {"command": None, "on_usage_limit": rng.choice(["wait", "switch"])})
 
 
 def _step(rng, ids, depth=0):
@@ -72,6 +79,8 @@ def _step(rng, ids, depth=0):
         "then": [rng.choice(ACTIONS)] if rng.random() < 0.15 else [],
         "behavior": {"captures": [{"var": "v", "source": "stdout"}]},
     }
+    if not fields["command"] and rng.random() < 0.3:
+        fields["behavior"]["driverRequirements"] = {"sessionResume": True}
     if rng.random() < 0.1:
         kept = {name: fields[name] for name in ("scope", "repeatable")}
         return approval(next(ids), timeout_secs=rng.choice([None, 60]), **kept)

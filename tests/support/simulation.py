@@ -3,7 +3,7 @@
 import json
 
 from orchestrator_bus import OrchestratorError
-from orchestrator_bus.operations.drivers import DriverEnd, DriverEvent, Usage
+from orchestrator_bus.operations.drivers import DriverEnd, DriverEvent, ProviderSession, Usage
 from orchestrator_bus.operations.sandbox import Denial
 from orchestrator_bus.operations.workers import Findings, Output, Result, TicketNews
 from orchestrator_core.manifests.agent import Agent
@@ -13,6 +13,7 @@ from orchestrator_core.manifests.workspace import Workspace
 from orchestrator_scheduler.engine import advance, inputs
 from orchestrator_scheduler.engine.accounts import Account, counted
 from orchestrator_scheduler.engine.concerns import DECISIONS, Relief
+from orchestrator_scheduler.engine.health import AgentRecord
 from orchestrator_scheduler.engine.plan import Plan
 from orchestrator_scheduler.engine.selection import Candidate
 from orchestrator_scheduler.engine.state import Task
@@ -23,7 +24,7 @@ TASK_ID = "00000000-0000-4000-8000-000000000000"
 
 def agent(name="agent", capabilities=("work", "qa", "fix", "adaptive_plan"), **spec):
     spec = {"command": "agent {prompt}", "capabilities": list(capabilities), **spec}
-    return Candidate(name, Agent.model_validate(spec))
+    return Candidate(name, Agent.model_validate(spec), AgentRecord())
 
 
 def model_agent(provider="claude", options=None, **spec):
@@ -186,11 +187,16 @@ class Simulation:
         self.events += effects.events
         self.unanswered += effects.errands
         self.killed += [name(run) for run in effects.kill]
+        for run, report in effects.limited:
+            self.agent_of(run).record.health.note_limit(report, self.now)
         for said in effects.concerns:
             self.hear(said)
         for assignment in effects.start:
             self.started.append(name(self.task.runs[assignment.run]))
             self.assignments[self.started[-1]] = self.by_run[assignment.run] = assignment
+
+    def agent_of(self, run):
+        return next(each for each in self.agents if each.name == run.agent)
 
     def hear(self, said):
         if isinstance(said, Relief):
@@ -242,6 +248,21 @@ class Simulation:
         if call := assignment.agent and assignment.agent.driver:
             self.charge(result, call.budget_cap_usd, Usage(tokens, 0, cost))
         self.feed(inputs.RunEnded(result))
+        return self
+
+    def cut_short(self, which, reason=None, cost=None):
+        """Its agent program gives up for a reason, or with none is killed."""
+        ending = ("exited", 1) if reason else ("interrupted", -5)
+        result = Result(self.run_id(which), *ending)
+        self.charge(result, None, Usage(0, 0, cost))
+        result.driver.reason = reason
+        self.feed(inputs.RunEnded(result))
+        return self
+
+    def open_session(self, which, session_id):
+        run, event = self.task.runs[self.run_id(which)], DriverEvent("driver_started", {})
+        heard = run.lane.job.data["heard"]
+        self.feed(inputs.Narrated(run.id, heard, [event], ProviderSession(session_id)))
         return self
 
     def charge(self, result, cap, usage):

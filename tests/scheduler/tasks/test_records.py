@@ -13,6 +13,8 @@ from sqlalchemy import select
 
 from orchestrator_bus import OrchestratorError
 from orchestrator_bus.data_dir import DataDir
+from orchestrator_bus.operations.drivers import LIMITS, LOGIN_FAILURES
+from orchestrator_bus.operations.workspaces import ANCHOR
 from orchestrator_core.storage.database import Database
 from orchestrator_core.storage.writer import Batch
 from orchestrator_scheduler import main, tables
@@ -35,6 +37,9 @@ class StoredSimulation(Simulation):
 
     def __init__(self, rng, ledger, connection, *steps, **options):
         self.rng, self.ledger, self.connection, self.is_stored = rng, ledger, connection, False
+        self.sessions = {}  # By run id: the provider session that it began, or was given.
+        self.owners = {}  # By session: its agent and its item. None once it is gone.
+        self.is_locked_out = False
         super().__init__(*steps, **options)
 
     def answers_now(self):
@@ -43,6 +48,17 @@ class StoredSimulation(Simulation):
     def note(self, effects):
         super().note(effects)
         self.ledger.note(self.task, effects, self.now, None)
+        self.is_locked_out |= bool(effects.locked_out)
+        for assignment in effects.start:
+            if assignment.agent and assignment.agent.driver:
+                self.check_start(self.task.runs[assignment.run], assignment.agent.driver.session)
+
+    def check_start(self, run, session):
+        assert not self.agent_of(run).record.health.is_limited(self.now), "its agent is to rest"
+        if session:
+            assert self.owners[session.id] == owner_of(run), "the session is not its own"
+            assert session.id not in map(self.sessions.get, self.task.runs), "it is in use"
+            self.sessions[run.id] = session.id
 
     def restart(self):
         batch = Batch(self.connection)
@@ -59,6 +75,10 @@ class StoredSimulation(Simulation):
             budgets.promise(self.task, run)
         self.unanswered, self.wake_at = [], None
         self.feed(inputs.Tick())
+
+
+def owner_of(run):
+    return run.agent, run.item.id if run.item and run.item.path != ANCHOR else None
 
 
 def readable(task):
@@ -112,6 +132,8 @@ def check_attention(simulation):
         marks = [mark for sheet in sheets for mark in sheet.marks.values()]
         is_rejected = any(mark.error.endswith("rejected by uid:1") for mark in marks)
         assert unresolved or is_rejected, "a task failed, and nobody is told"
+    elif task.status == "paused" and task.position.paused_by == "login":
+        assert simulation.is_locked_out, "a login failed, and nobody is told"
     elif task.status == "paused" and task.position.paused_by != "user":
         assert unresolved, "a task paused itself, and nobody is told"
 
@@ -228,12 +250,37 @@ def use_a_tool(rng, simulation, which, box):
         simulation.receipt(which, mark=[status, ""])
 
 
+def disturb_a_driver(rng, simulation, run):
+    """None of these is a failure of its step."""
+    which, job = simulations.name(run), run.lane.job
+    session, failures = simulation.sessions.get(run.id), job.failures
+    reasons = [*LIMITS, *LOGIN_FAILURES]
+    if not session:
+        simulation.sessions[run.id], simulation.owners[run.id] = run.id, owner_of(run)
+        simulation.open_session(which, run.id)
+    elif session != run.id and rng.random() < 0.3:
+        simulation.owners[session] = None
+        simulation.cut_short(which, "session_not_found")
+    elif rng.random() < 0.5:
+        simulation.cut_short(which, rng.choice(reasons), simulation.caps[which] and 0.001)
+    assert (run.exit_code, job.failures) in ((None, failures), (-5, failures))
+
+
+def repair_login(simulation):
+    task, simulation.is_locked_out = simulation.task, False
+    doubts = task.position.loss, task.silent_runs
+    simulation.feed(inputs.Start())
+    assert (task.position.loss, task.silent_runs) == doubts, "only a person settles a doubt"
+
+
 def finish_some_run(rng, simulation, referee):
     task, roll = simulation.task, rng.random()
     run = rng.choice(list(task.runs.values()))
     which = simulations.name(run)
     call = simulation.by_run[run.id].agent
-    if call and call.driver and rng.random() < 0.5:
+    if call and call.driver and rng.random() < 0.4:
+        disturb_a_driver(rng, simulation, run)
+    elif call and call.driver and call.driver.tools and rng.random() < 0.5:
         use_a_tool(rng, simulation, which, call.driver.tools)
     elif roll < 0.06:
         simulation.feed(inputs.RunLost(run.id, rng.random() < 0.5, True))
@@ -250,7 +297,7 @@ def finish_some_run(rng, simulation, referee):
         referee.note(task, run, exit_code)
         ids = [f"g{rng.getrandbits(32)}" for _ in range(rng.randint(0, 2) * (len(task.items) < 12))]
         stop = "enough" if rng.random() < 0.2 else None
-        used = {"cost": simulation.caps.get(which, 0) * 0.9, "tokens": 100}
+        used = {"cost": (simulation.caps.get(which) or 0) * 0.9, "tokens": 100}
         simulation.finish(
             which, exit_code, ids, **used, metrics={"size": rng.random()}, stop_reason=stop
         )
@@ -279,6 +326,8 @@ def play(rng, simulation):
         assert is_due or task.status == "paused", "the task is stuck"
         if roll < 0.1:
             simulation.restart()
+        elif task.status == "paused" and task.position.paused_by == "login" and roll > 0.8:
+            repair_login(simulation)
         elif task.status != "failed" and (roll < 0.2 or not is_due):
             with suppress(OrchestratorError):
                 simulation.feed(rng.choice([inputs.Pause(), inputs.Start(), start(simulation)]))
@@ -302,7 +351,7 @@ def test_no_history_breaks_the_engine_s_promises(tmp_path, database_url, monkeyp
     data_dir.create()
     settings = SimpleNamespace(data_dir=data_dir, database_url=database_url)
     database = Database.open(settings, "scheduler", main.MIGRATIONS)
-    ledger, endings, budget_pauses = Ledger(database), Counter(), 0
+    ledger, endings, seen = Ledger(database), Counter(), set()
     with database.engine.connect() as connection:
         for seed in range(HISTORIES // 10 if database_url else HISTORIES):
             print("seed", seed)
@@ -314,7 +363,9 @@ def test_no_history_breaks_the_engine_s_promises(tmp_path, database_url, monkeyp
             simulation.restart()
             assert simulation.task.position.children <= 4
             endings[simulation.task.status] += 1
-            budget_pauses += len(simulation.payloads("budget_exhausted"))
+            seen |= {each.type for each in simulation.events}
+            seen |= {*simulation.each("driver_finished", "reason")}
     database.engine.dispose()
     assert min(endings["completed"], endings["failed"]) > endings.total() / 10
-    assert budget_pauses
+    wanted = {"budget_exhausted", "provider_session_lost", *LIMITS, *LOGIN_FAILURES}
+    assert database_url or seen >= wanted
