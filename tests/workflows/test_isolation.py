@@ -163,17 +163,27 @@ def test_a_repair_after_a_failed_setup_is_kept(project, then):
     assert repo.git("diff", "--name-only", "main", f"orchestrator/{task}").split() == ["a", "new"]
 
 
-def test_setup_is_confined_once_a_sandboxed_step_may_have_written_it(project, daemon):
+@pytest.mark.parametrize("heir", ["follow-up", "child", "based on it"])
+def test_setup_is_confined_once_a_sandboxed_step_may_have_written_it(project, daemon, heir):
     require_bubblewrap()
     isolate(project, {"prepare": "true"}, setup="sh prepare")
     scoped = {"fs_mode": "workspace_rw_scoped", "writable_paths": ["."]}
     project.apply(resource("ExecutionProfile", "p", mode="sandbox", **scoped))
-    plant = "echo 'touch ~/planted; echo ran' > prepare"
-    first = project.run({"id": "s", "command": plant, "execution_profile": "p"})["task"]["id"]
+    plant = f"echo 'touch ~/{project.name}; echo ran' > prepare"
+    step = {"id": "s", "command": plant, "execution_profile": "p"}
+    project.apply(resource("Workflow", "child", steps=[step]))
+    spawn = {"type": "spawn_task", "goal": "more", "workflow": "child"}
+    first = project.run(step | {"behavior": {"post_actions": [spawn] * (heir == "child")}})
 
-    second = project.wait(project.call(ContinueTask(task=first, feedback="More"))["task_id"])
+    if heir == "child":
+        second = events(first, "task_spawned")[0]["child_task_id"]
+    elif heir == "follow-up":
+        second = project.call(ContinueTask(task=first["task"]["id"], feedback="More"))["task_id"]
+    else:
+        second = project.create(base=first["task"]["branch"])
 
-    assert (second["stdout"], (daemon.home / "planted").exists()) == (b"ran\n", False)
+    assert project.wait(second)["stdout"] == b"ran\n"
+    assert not (daemon.home / project.name).exists()
 
 
 @pytest.mark.parametrize("ending", [CancelTask, DeleteTask])

@@ -57,8 +57,9 @@ class Plan:
     path: str | None = None  # PATH, if the task brought its own.
     depth: int = 0  # How many tasks it is descended from.
     base: str | None = None  # Where an isolated task's branch begins; by default at HEAD.
+    is_based_on_task: bool = False  # `base` was another task's branch, before it became a commit.
     # If it goes on with the work of another task:
-    line: str | None = None  # The first of those that share the worktree.
+    line: str | None = None  # The first of those that share its directory.
     branch: str | None = None
     feedback: str = ""
 
@@ -174,6 +175,11 @@ class Plan:
     def has_private_directory(self) -> bool:
         return bool(self.home and self.home.is_private)
 
+    @property
+    def has_own_directory(self) -> bool:
+        """One that is made for its line, and removed after it."""
+        return self.workspace.is_isolated or self.has_private_directory
+
     def prompt_of(self, step: Step) -> str:
         own = step.prompt if isinstance(step, ExtraStep) else self.prompts.get(step.template or "")
         return own or "{goal}"
@@ -254,7 +260,7 @@ class Plan:
     @cached_property
     def _setup_sandbox(self) -> ExecutionProfile | None:
         """`setup` runs the project's code, which a confined step may have written."""
-        is_inherited = self.line or (self.base or "").startswith("orchestrator/")
+        is_inherited = self.line or self.is_based_on_task
         earlier = self.steps
         if self.item_steps and self.workflow.loop.last_cycle == 1:
             earlier = earlier[: self.order[self.item_steps[0].id]]

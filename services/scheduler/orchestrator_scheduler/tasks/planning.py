@@ -71,6 +71,7 @@ def draft(view: ProjectView, request: TaskRequest, path: str | None = None) -> D
         sandboxes={name: each for name, each in profiles.items() if each.mode == "sandbox"},
         path=path,
         base=request.base,
+        is_based_on_task="orchestrator/" in (request.base or ""),
     )
     if workspace.kind == "task":
         plan = task_workspaces.settle_in(plan, view.catalog.file_sharing)
@@ -92,8 +93,8 @@ def child(catalog: Catalog, parent: Task, spawn: Spawn) -> Draft:
     workflow = made.plan.workflow.model_copy(update={"safety": limits})
     ours, theirs = parent.plan.workspace, made.plan.workspace
     base = parent.branch if theirs.is_isolated and theirs.work_dir == ours.work_dir else None
-    plan = replace(made.plan, workflow=workflow, depth=parent.plan.depth + 1, base=base)
-    return replace(made, plan=plan)
+    plan = replace(made.plan, workflow=workflow, depth=parent.plan.depth + 1)
+    return replace(made, plan=replace(plan, base=base, is_based_on_task=bool(base)))
 
 
 def check_request(project: str, request: TaskRequest) -> None:
