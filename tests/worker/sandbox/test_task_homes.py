@@ -3,9 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from support.install import Install, Project, resource, wait_for
+from orchestrator_bus.operations.branches import ContinueTask
+from orchestrator_bus.operations.resume import ExecuteResume, ListBoundaries, PlanResume
+from orchestrator_bus.operations.tasks import CancelTask, DeleteTask, PauseTask, ResumeTask
+from support.install import Install, Project, events, resource, until, wait_for
 from support.resources import problems, refusal
 from support.sandboxes import READ_ONLY, able, caged, printed, writable
+from support.sessions import set_flags
 
 
 @pytest.fixture(scope="module")
@@ -15,7 +19,7 @@ def sharing(tmp_path_factory):
         (install.home / directory).mkdir(mode=0o755, parents=True)
     settings = {"shareableRoots": ["~/shared"], "globalSkills": [{"path": "~/shared/skills"}]}
     (install.data.path / "file-sharing.yaml").write_text(json.dumps({"fileSharing": settings}))
-    yield install.start("--workers=1")
+    yield install.start("--workers=1", "--uds-max-role=admin")
     install.stop()
 
 
@@ -50,6 +54,47 @@ def test_a_failed_task_keeps_its_directory_until_it_is_deleted(chores):
     chores.install.ok("task", "delete", details["task"]["id"], "--force")
 
     wait_for(lambda: not home.exists())
+
+
+def paused_at_work(project, task):
+    """Return its directory."""
+    wait_for(lambda: project.info(task)["runs"])
+    home = Path(project.info(task)["runs"][0]["cwd"])
+    wait_for((home / "notes").exists)
+    project.call(PauseTask(task=task))
+    project.wait(task)
+    return home
+
+
+def test_the_directory_stays_for_a_child_whose_parent_is_cancelled(chores):
+    set_flags(chores.install, mutating_resume_enabled=True)
+    step = caged(chores, f"echo >> notes; {until('go')}; wc -l < notes", **writable())
+    chores.workflow(step, safety={"side_effect_class": "workspace_only"})
+    home = paused_at_work(chores, parent := chores.create())
+    boundary = chores.call(ListBoundaries(task=parent))["boundaries"][0]["id"]
+    plan = chores.call(PlanResume(task=parent, boundary=boundary, mode="restart_from_boundary"))
+    request = ExecuteResume(resume_plan=plan["id"], expected_version=plan["expected_state_version"])
+    child = chores.call(request, reason="go on", idempotency_key=plan["id"])["child_task_id"]
+
+    chores.call(CancelTask(task=parent))
+
+    assert child in events(chores.wait(parent), "task_directory_kept")[0]["error"]
+    (home / "go").touch()
+    assert printed(chores.wait(child)) == ["2"] and not home.exists()
+
+
+def test_the_directory_stays_for_a_follow_up_whose_parent_is_deleted(chores):
+    command = f"[ -e first ] || {{ touch first; exit 1; }}; touch notes; {until('go')}"
+    parent = chores.run(caged(chores, command, **writable()))["task"]["id"]
+    child = chores.call(ContinueTask(task=parent, feedback="More"))["task_id"]
+    home = paused_at_work(chores, child)
+    assert refusal(chores.call, ResumeTask(task=parent)).code == "resource_in_use"
+
+    chores.call(DeleteTask(task=parent))
+
+    (home / "go").touch()
+    chores.call(ResumeTask(task=child))
+    assert chores.wait(child)["status"] == "completed"
 
 
 def test_a_given_directory_stays_and_must_be_shareable(chores):

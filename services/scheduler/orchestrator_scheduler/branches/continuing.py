@@ -34,8 +34,8 @@ async def continue_task(scheduler: Scheduler, call: Call, request: ContinueTask)
         parent = board.tasks.get(row.id) or records.load_head(connection, row)
         _require_ended(parent)
         lines.require_free(connection, board.tasks, parent)
-        plan = _with_feedback(parent, request)
-        if plan.workspace.is_isolated:
+        plan, newest = _with_feedback(parent, request), parent
+        if plan.has_own_directory:
             newest = records.load_head(connection, lines.members(connection, parent.line)[-1])
             # Should the branch be gone, it has been merged or thrown away.
             base = None if newest.position.worktree else plan.base
@@ -43,7 +43,7 @@ async def continue_task(scheduler: Scheduler, call: Call, request: ContinueTask)
         name = row.name.removesuffix(_SUFFIX) + _SUFFIX
         draft = planning.Draft(name, row.project, row.workspace, row.workflow, plan)
         task = create.add(scheduler, batch, draft, (parent.id, SPAWN_REASON))
-        task.position.sheet.sessions = sessions.handed_on(sessions.of(parent, None), "wanted")
+        task.position.sheet.sessions = sessions.handed_on(sessions.of(newest, None), "wanted")
         board.advance(task, Create(start=True, paths=None), call.cause)
         call.subject.result = ("task", task.id)
         return describe_change(call, task, "enqueued")

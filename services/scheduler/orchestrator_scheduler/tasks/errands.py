@@ -8,6 +8,7 @@ import structlog
 
 from orchestrator_bus.errors import Code, OrchestratorError
 from orchestrator_bus.operations.branches import CloseTaskWorktree
+from orchestrator_bus.operations.sandbox import RemoveTaskHome
 from orchestrator_bus.operations.workspaces import RollBack
 from orchestrator_core.runtime.service import in_background
 from orchestrator_core.storage.writer import Batch
@@ -71,7 +72,7 @@ async def _do(scheduler: Scheduler, task: Task, errand: Errand) -> Finish:
         case RollBack() if others := scheduler.dispatcher.seats.others(task):
             message = f"task {others[0].id} is working in the same directory"
             raise OrchestratorError(Code.RESOURCE_IN_USE, message)
-        case CloseTaskWorktree():
+        case CloseTaskWorktree() | RemoveTaskHome():
             await scheduler.database.read(lambda at: lines.require_unwanted(at, task))
             await scheduler.fleet.have_done(errand)
         case _:

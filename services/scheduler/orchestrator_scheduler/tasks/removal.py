@@ -23,17 +23,14 @@ async def remove_files(scheduler: Scheduler, task: Task) -> None:
     while scheduler.dispatcher.seats.is_dying(task.id):  # Its steps may still be writing.
         await asyncio.sleep(_LOOK_AGAIN_SECS)
     with suppress(OrchestratorError):
-        # A task that was resumed from another works in that one's directory.
-        in_use = (each.work_dir for each in scheduler.board.tasks.values())
-        if plan.has_private_directory and task.work_dir not in in_use:
-            await fleet.ask(RemoveTaskHome(work_dir=task.work_dir))
         place = {"work_dir": task.work_dir, "artifacts_dir": plan.workspace.artifacts}
         await fleet.ask(RemoveSpills(**place, task=task.id))
         if worktrees.are_cleaned_up(task):
             await fleet.ask(worktrees.removal(task, []))
-    if plan.workspace.is_isolated:
+    if plan.has_own_directory:
+        home = RemoveTaskHome(work_dir=task.work_dir)
         try:
             await scheduler.database.read(lambda at: lines.require_unwanted(at, task))
-            await fleet.ask(task_worktree.closing(task))
+            await fleet.ask(home if plan.home else task_worktree.closing(task))
         except OrchestratorError as error:
-            log.info("worktree_kept", task_id=task.id, error=error.message)
+            log.info("task_directory_kept", task_id=task.id, error=error.message)
