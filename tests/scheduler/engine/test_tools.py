@@ -190,3 +190,16 @@ def test_a_ticket_from_the_tool_counts_as_reported():
     task = simulate(hosting("qa", required_capability="qa"), step("fix", when="qa_failed"))
     task.receipt("qa a", ticketed=["unit"], ticket_written="auto_a.md").play()
     assert (task.each("ticket_created", "path"), task.started[-1]) == (["auto_a.md"], "fix a")
+
+
+@pytest.mark.parametrize("is_guard", [False, True])
+@pytest.mark.parametrize(("exit_code", "status"), [(0, "completed"), (1, "failed")])
+def test_a_resume_repeats_a_step_that_failed_after_the_last_item_went(is_guard, exit_code, status):
+    coder = agent(command=None, driver={"provider": "claude"})
+    steps = work("a", {"toolHosting": "stdio"}, scope="item"), step("check", is_guard=is_guard)
+    task = Simulation(*steps, agents=[coder], paths="x").receipt("a x", mark=["eliminated", ""])
+    assert task.play(check=1).task.status == "failed"
+
+    task.feed(inputs.Start())
+
+    assert (task.play(check=exit_code).task.status, task.started.count("check")) == (status, 2)

@@ -2,7 +2,7 @@
 
 from orchestrator_scheduler.engine import gates, items
 from orchestrator_scheduler.engine.effects import Turn
-from orchestrator_scheduler.engine.state import UNFINISHED, Item, Position, Sheet, Task
+from orchestrator_scheduler.engine.state import RETIRED, UNFINISHED, Item, Position, Sheet, Task
 
 
 def begin_again(turn: Turn, only: Item | None) -> None:
@@ -27,7 +27,9 @@ def begin_again(turn: Turn, only: Item | None) -> None:
         worktree=old.worktree,
         sheet=_afresh(task, old.sheet),
     )
-    if task.items and task.finished_items == len(task.items):
+    # With every item gone, none is there to be reopened for a task-scoped step's failure.
+    is_owed = old.sheet.marks and all(item.status in RETIRED for item in task.items)
+    if task.items and task.finished_items == len(task.items) and not is_owed:
         task.position.cycle, task.position.segment = old.cycle, task.plan.index_of("ending")
         return
     for item in task.items:  # Cycles are counted anew, so the old ones' numbers must go.
