@@ -83,6 +83,13 @@ def test_the_agent_s_own_cap_holds_for_an_attempt_however_often_we_stop_it():
     assert run.finish("work", cost=0.8).wait().caps == {"work": 3}
 
 
+@pytest.mark.parametrize("reason", [None, "rate_limited", "auth"])
+def test_the_agent_s_own_cap_holds_however_else_its_run_is_cut_short(reason):
+    run = Simulation(work(), agents=[model_agent(options={"budgetCapUsd": 3})])
+    run.cut_short("work", reason, cost=2.25).feed(inputs.LoggedIn())
+    assert (run if run.running else run.wait()).caps == {"work": 0.75}
+
+
 def test_a_stop_with_no_figures_counts_as_its_cap():
     run, end = budgeted(work(), usd=2), DriverEnd("budget")
     run.task.accounts[0].add(*counted(end, run.caps["work"]))

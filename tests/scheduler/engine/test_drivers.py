@@ -1,9 +1,11 @@
-from orchestrator_bus.operations.drivers import DriverEnd, DriverEvent, ProviderSession
+import pytest
+
+from orchestrator_bus.operations.drivers import DriverEnd, DriverEvent, ProviderSession, Usage
 from orchestrator_bus.operations.workers import Result
 from orchestrator_scheduler.engine import inputs
 from orchestrator_scheduler.engine.health import Health
 from support.agents import work
-from support.simulation import Simulation, agent
+from support.simulation import Simulation, agent, step
 
 CLAUDE = agent(command=None, driver={"provider": "claude"})
 
@@ -61,3 +63,57 @@ def test_rests_double_unless_the_provider_names_a_time():
     assert rests == [30, 60, 120, 240, 480, 960, 1920, 3600, 3600]
     health.note_limit(DriverEnd("usage_limit", retry_at=now + 7), now)
     assert health.limited_until == now + 7
+
+
+@pytest.mark.parametrize("is_silent", [False, True])
+@pytest.mark.parametrize("login_fails_first", [False, True])
+def test_a_repaired_login_does_not_repeat_a_step_that_is_in_doubt(is_silent, login_fails_first):
+    task = Simulation(work(), step("mail", depends_on=[]), agents=[CLAUDE], max_parallel=2)
+    mail = task.run_id("mail")
+    if login_fails_first:
+        task.cut_short("work", "auth")
+    task.feed(inputs.RunSilent(mail) if is_silent else inputs.RunLost(mail, False, True))
+    if not login_fails_first:
+        task.cut_short("work", "auth")
+
+    task.feed(inputs.LoggedIn())
+
+    assert (task.task.status, task.concerns) == ("paused", [("worker_lost", None)])
+    assert task.started == ["work", "mail"] and "'mail'" in task.task.reason
+    task.feed(inputs.Start())
+    assert task.play().task.status == "completed"
+
+
+@pytest.mark.parametrize(("given", "status"), [(inputs.Tick, "running"), (inputs.Pause, "paused")])
+def test_a_repaired_login_resumes_a_task_unless_a_person_paused_it_too(given, status):
+    task = Simulation(work(), agents=[CLAUDE]).cut_short("work", "auth")
+    task.feed(given())
+    task.feed(inputs.LoggedIn())
+    assert task.task.status == status
+
+
+def test_what_an_evicted_run_reports_is_not_counted_again_by_the_next():
+    task, used = Simulation(work(), agents=[CLAUDE]), Usage(70, 7)
+    report, run = DriverEnd(session=ProviderSession("s", used), usage=used), task.run_id("work")
+    task.feed(inputs.Evict(run))
+    task.feed(inputs.RunLost(run, True, True, report))
+
+    assert task.each("driver_finished", "outcome") == ["cancelled"]
+    assert task.assignments["work"].agent.driver.session.totals == used
+
+
+def test_a_step_that_a_rollback_cut_short_begins_a_new_session():
+    invariant = {"id": "i", "command": "c", "on_violation": "rollback"}
+    task = Simulation(
+        work("implement", scope="item"),
+        agents=[CLAUDE],
+        paths="ab",
+        max_parallel=2,
+        loop={"mode": "fixed", "max_cycles": 2},
+        safety={"invariants": [invariant]},
+    )
+    task.open_session("implement b", "undone").finish("implement a").finish("invariant:i a", 1)
+    task.cut_short("implement b")
+
+    assert task.running == ["implement a", "implement b"]
+    assert continued(task, "implement b") is None

@@ -274,7 +274,7 @@ def disturb_a_driver(rng, simulation, run):
 def repair_login(simulation):
     task, simulation.is_locked_out = simulation.task, False
     doubts = task.position.loss, task.silent_runs
-    simulation.feed(inputs.Start())
+    simulation.feed(inputs.LoggedIn())
     assert (task.position.loss, task.silent_runs) == doubts, "only a person settles a doubt"
 
 

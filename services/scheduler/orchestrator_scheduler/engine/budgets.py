@@ -74,13 +74,15 @@ def refusal(task: Task, name: str, agent: Agent) -> str | None:
     return f"[budget_unenforceable] {lack}"
 
 
-def take_stop(run: Run, end: DriverEnd) -> bool:
-    """Whether the cap that stopped a run was a budget's, so that its step is to go on."""
-    data, cap = run.lane.job.data, cap_of(run)
-    if not cap or data["is_own_cap"]:
-        return False
-    data["spent_usd"] = data.get("spent_usd", 0) + counted(end, cap)[0]
-    return True
+def has_share(run: Run) -> bool:
+    """Whether its cap is a budget's, so that its step goes on past that."""
+    return bool(cap_of(run)) and not run.lane.job.data["is_own_cap"]
+
+
+def add_to_attempt(run: Run, end: DriverEnd) -> None:
+    if cap := cap_of(run):
+        data = run.lane.job.data
+        data["spent_usd"] = data.get("spent_usd", 0) + counted(end, cap)[0]
 
 
 def end_attempt(run: Run) -> None:
@@ -215,8 +217,8 @@ def _raises(task: Task, given: Start) -> dict[Account, Account]:
 def _needs_agent_next(task: Task) -> bool:
     if task.status == "failed":  # Its items start over.
         return any(needs_agent(step) and step.repeatable for step in task.plan.steps)
-    if task.status != "paused" or task.position.paused_by == "login":
-        return False  # A repaired login resumes all of its tasks, with nobody there to refuse.
+    if task.status != "paused":
+        return False
     lanes = (*task.position.lanes, *(item.lane for item in task.items))
     jobs = (lane.job for lane in lanes if lane.todo)
     return any(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from orchestrator_bus.operations.workspaces import RollBack, TakeCheckpoint
-from orchestrator_scheduler.engine import items, lifecycle, runs, traffic
+from orchestrator_scheduler.engine import items, lifecycle, runs, sessions, traffic
 from orchestrator_scheduler.engine.concerns import DECISIONS, Concern, Relief
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.inputs import Answer
@@ -114,6 +114,8 @@ def _undo(turn: Turn, since: int, error: str, is_for_invariant: bool) -> None:
         items.leave_unresolved(turn, item, error)
         item.finalized_in = task.position.cycle
     for sheet in (task.position.sheet, *(item.sheet for item in affected)):
+        # A step that was cut short would go on from work that is no longer there.
+        sheet.sessions = sessions.handed_on(sheet.sessions, None)
         if since <= (sheet.began_in or 1):
             sheet.starts_over, sheet.began_in = True, task.position.cycle + 1
             sheet.spent = [

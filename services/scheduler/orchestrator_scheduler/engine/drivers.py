@@ -83,6 +83,7 @@ def end(turn: Turn, run: Run, result: Result) -> Result:
     """Take what the program reported, and return the result as the step is to see it."""
     if report := result.driver:
         _report(turn, run, result, report)
+        budgets.add_to_attempt(run, report)
         if result.exit_code != Exit.INTERRUPTED and _is_put_off(turn, run, result, report):
             return replace(result, ending="interrupted", exit_code=int(Exit.INTERRUPTED))
         if report.reason == "session_not_found":
@@ -125,7 +126,7 @@ def _is_put_off(turn: Turn, run: Run, result: Result, report: DriverEnd) -> bool
         sessions.forget(task, run.item, kept.session)
         _emit(turn, "provider_session_lost", run)
     elif report.reason == "budget":
-        return budgets.take_stop(run, report)
+        return budgets.has_share(run)
     elif report.reason not in LOGIN_FAILURES:
         return False
     elif not report.has_stale_login and task.status == "running":

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator_bus.operations.attention import Decision
-from orchestrator_bus.operations.drivers import DriverEvent, ProviderSession
+from orchestrator_bus.operations.drivers import DriverEnd, DriverEvent, ProviderSession
 from orchestrator_bus.operations.workers import Progress, Result
 from orchestrator_core.manifests.policy import RunnerPolicy
 from orchestrator_scheduler.engine.selection import Candidate
@@ -23,6 +23,11 @@ class Start:
     reset_blocked: bool = False
     budget_usd: float | None = None
     budget_tokens: int | None = None
+
+
+@dataclass
+class LoggedIn:
+    """The agent for which this task may be paused works again."""
 
 
 @dataclass
@@ -130,6 +135,7 @@ class RunLost:
     run: str
     replay_safe: bool
     auto_resume: bool
+    report: DriverEnd | None = None  # If its driver could still make one.
 
 
 @dataclass
@@ -161,6 +167,7 @@ class Decide:
 Input = (
     Create
     | Start
+    | LoggedIn
     | Retry
     | RetryFrom
     | Inherit

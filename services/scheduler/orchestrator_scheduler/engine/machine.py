@@ -80,6 +80,8 @@ def _take(turn: Turn, given: inputs.Input) -> None:
                 lifecycle.queue(turn)
         case inputs.Start():
             budgets.resume(turn, given)
+        case inputs.LoggedIn():
+            recovery.end_login_pause(task)
         case inputs.Retry():
             lifecycle.retry(turn, task.items[given.item - 1])
         case inputs.RetryFrom():

@@ -11,7 +11,7 @@ ended. It goes on by itself if the silent runs turn up; a loss needs a person.
 """
 
 from orchestrator_bus.operations.workers import Exit, Result
-from orchestrator_scheduler.engine import lifecycle, runs, step_events
+from orchestrator_scheduler.engine import drivers, lifecycle, runs, step_events
 from orchestrator_scheduler.engine.concerns import Concern, Relief
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.inputs import RunLost
@@ -36,7 +36,8 @@ def lose(turn: Turn, run: Run, loss: RunLost) -> None:
                 _doubt(turn, position.loss)
         else:
             turn.emit("orphaned_items_recovered", count=1, item_ids=[run.item_id])
-    runs.close(turn, run, Result(run.id, "lost", int(Exit.INTERRUPTED)))
+    result = Result(run.id, "lost", int(Exit.INTERRUPTED), driver=loss.report)
+    runs.close(turn, run, drivers.end(turn, run, result))
 
 
 def fall_silent(turn: Turn, run: Run) -> None:
@@ -59,6 +60,12 @@ def recover(turn: Turn, orphans: list[Run]) -> None:
     if item_ids := list(dict.fromkeys(run.item_id for run in orphans)):
         turn.emit("orphaned_items_recovered", count=len(item_ids), item_ids=item_ids)
     task.position.loss = None
+
+
+def end_login_pause(task: Task) -> None:
+    """A repaired login settles no doubt, so it is for `weigh_losses` to let the task go on."""
+    if (task.status, task.position.paused_by) == ("paused", "login"):
+        task.position.paused_by = "recovery"
 
 
 def weigh_losses(turn: Turn) -> None:

@@ -29,7 +29,8 @@ def claimed(task: Task, item: Item | None, step: Step) -> KeptSession | None:
 def pin_agent(turn: Turn, lane: Lane, step: Step, agents: Sequence[Candidate]) -> None:
     """Have a step wait for the agent whose session it continues, as long as that makes sense."""
     task, sessions = turn.task, of(turn.task, lane.item)
-    lane.job.data.pop("only_agent", None)
+    if lane.job.data.pop("only_agent", None) or sessions:
+        turn.changed(lane.item)
     if not sessions:
         return
     able = {each.name for each in agents if _may_continue(each, step, turn.now)}

@@ -159,9 +159,7 @@ class Board:
             if task := self.tasks.get(task_id):
                 self.advance(task, inputs.Fail(reason))
         for row in self._inbox.logins.take_repaired(batch.connection, time.time()):
-            task = self.open(batch.connection, row)
-            if (task.status, task.position.paused_by) == ("paused", "login"):
-                self.advance(task, inputs.Start())
+            self.advance(self.open(batch.connection, row), inputs.LoggedIn())
         for task in self._books.freed():
             self.advance(task, inputs.Tick())
         self._fill_slots()

@@ -5,6 +5,7 @@ from functools import partial
 
 import structlog
 
+from orchestrator_bus.operations.drivers import DriverEnd
 from orchestrator_bus.operations.workers import (
     Exit,
     Heartbeat,
@@ -60,7 +61,7 @@ def _take_result(
             result.command, result.error = hide_in([result.command, result.error], secrets)
         scheduler.board.note_log(task, run, result.log, inline=True)
         if result.ending == "lost" or (run.state, result.ending) == ("evicted", "interrupted"):
-            _lose(scheduler, task, run)
+            _lose(scheduler, task, run, result.driver)
         else:
             scheduler.board.advance(task, RunEnded(result))
     elif worker.dying:
@@ -109,7 +110,9 @@ def _reconcile(
 def _assign_again(scheduler: Scheduler, task: Task, run: Run, orders: Orders) -> None:
     agent = scheduler.catalog.specs(task.project, Agent).get(run.agent or "")
     chosen = agent and scheduler.dispatcher.roster.candidate(task.project, run.agent or "", agent)
-    if run.agent and (not chosen or chosen.environment.error):
+    # Only a shell agent's run has a template, so this tells if the agent has changed its kind.
+    is_alike = agent and agent.driver.is_model != bool(run.template)
+    if run.agent and (not chosen or chosen.environment.error or not is_alike):
         orders.kill.append(run.id)  # The worker hands it back, and an agent is chosen anew.
     else:
         orders.start.append(
@@ -117,10 +120,11 @@ def _assign_again(scheduler: Scheduler, task: Task, run: Run, orders: Orders) ->
         )
 
 
-def _lose(scheduler: Scheduler, task: Task, run: Run) -> None:
+def _lose(scheduler: Scheduler, task: Task, run: Run, report: DriverEnd | None = None) -> None:
     log.warning("run_lost", task_id=task.id, run_id=run.id, worker=run.worker, step=run.step.id)
     auto_resume = scheduler.catalog.policy(task.project).resume.auto
-    scheduler.board.advance(task, RunLost(run.id, _replay_safe(scheduler, task, run), auto_resume))
+    is_safe = _replay_safe(scheduler, task, run)
+    scheduler.board.advance(task, RunLost(run.id, is_safe, auto_resume, report))
 
 
 def _replay_safe(scheduler: Scheduler, task: Task, run: Run) -> bool:
