@@ -67,7 +67,8 @@ class Resumable(Simulation):
         given = input_for(then.task, Place(place.step_id, item), mode)
         if isinstance(given, inputs.Inherit):
             plan = child_plan(self.task, place, "plan")
-            then.task = Task(CHILD_ID, "project", "workspace", "workflow", plan)
+            child_id = CHILD_ID if self.task.id != CHILD_ID else CHILD_ID.replace("1", "2")
+            then.task = Task(child_id, "project", "workspace", "workflow", plan)
             then.unresolved = {}
         then.feed(given)
         return then

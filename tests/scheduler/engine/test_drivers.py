@@ -117,3 +117,14 @@ def test_a_step_that_a_rollback_cut_short_begins_a_new_session():
 
     assert task.running == ["implement a", "implement b"]
     assert continued(task, "implement b") is None
+
+
+@pytest.mark.parametrize(
+    ("event", "must_change"), [("driver_started", True), ("driver_tool_use", False)]
+)
+def test_a_run_need_change_nothing_if_the_one_that_it_continues_may_have(event, must_change):
+    task = Simulation(work("implement"), agents=[CLAUDE])
+    task.feed(inputs.Narrated(task.run_id("implement"), 0, [DriverEvent(event, {})], None))
+    task.cut_short("implement")
+
+    assert (task.assignments["implement"].watches_all_but is not None) == must_change

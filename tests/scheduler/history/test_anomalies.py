@@ -30,7 +30,7 @@ def repeated(task, kind):
 
 
 def test_nothing_that_the_engine_does_looks_like_a_broken_history():
-    seen = Counter()
+    seen, possible = Counter(), {"nonzero_exit", "degenerate_loop", "empty_cycle", "sandbox_denied"}
     for seed in range(300):
         rng = random.Random(seed)
         steps, options = random_workflow(rng)
@@ -39,7 +39,7 @@ def test_nothing_that_the_engine_does_looks_like_a_broken_history():
             if rng.random() < 0.05:
                 seen += rules(task)
         seen += rules(task)
-        assert seen.keys() <= {"nonzero_exit", "degenerate_loop", "empty_cycle"}, seed
+        assert seen.keys() <= possible, seed
     assert seen["nonzero_exit"] > 100
 
 

@@ -27,7 +27,8 @@ def assign(task: Task, run: Run, chosen: Candidate | None, runner: RunnerPolicy)
     watches = step.role == "implement" and "self_test" in plan.roles
     usual_timeout = safety.step_timeout_secs
     if call and call.driver:
-        watches = step.role in ("implement", "fix")  # In case it is denied its tools.
+        # In case it is denied its tools. One that goes on may find that all is done already.
+        watches = step.role in ("implement", "fix") and not call.driver.was_cut_short
         if "step_timeout_secs" not in safety.model_fields_set:
             usual_timeout = drivers.DEFAULT_TIMEOUT_SECS
     assignment = Assignment(
