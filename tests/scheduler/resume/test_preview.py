@@ -20,7 +20,7 @@ def play(simulation, rng, failure_rate, most=10_000):
     """Finish runs until the task is at rest, or `most` have been."""
     for _ in range(most):
         if simulation.awaited and simulation.task.status == "running":
-            simulation.decide(rng.random() >= failure_rate)
+            simulation.decide(rng.random() >= failure_rate, '["<id>"]')
         elif simulation.running:
             simulation.now += 60
             which = rng.choice(simulation.running) if failure_rate else simulation.running[0]

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, and_, func, or_
 
 from orchestrator_bus.envelope import pack
 from orchestrator_bus.operations.history import Category
+from orchestrator_scheduler.engine.plan import SETUP
 from orchestrator_scheduler.history import categories
 from orchestrator_scheduler.history.past import FINISHES, SKIP, STARTS
 from orchestrator_scheduler.history.reader import Reader
@@ -26,7 +27,8 @@ _COMMONEST = ("step_started", "step_finished", "step_prehook_evaluated", "item_f
 
 def sieve(past: Reader, wanted: Sequence[Category]) -> ColumnElement[bool]:
     outline = past.outline
-    steps = [step for step in outline.types if categories.of_step(step, outline) in wanted]
+    known = [*outline.types, SETUP]
+    steps = [step for step in known if categories.of_step(step, outline) in wanted]
     wants_steps = "step" in wanted or "test" in wanted
     # For each type, what an event of it must meet; None if it cannot be wanted.
     demands: dict[str, ColumnElement[bool] | None] = {
@@ -35,7 +37,7 @@ def sieve(past: Reader, wanted: Sequence[Category]) -> ColumnElement[bool]:
     if not wants_steps:
         demands[SKIP] = None
     # An adaptive plan has steps of its own, and its planner's failure is routine.
-    if not outline.is_adaptive and len(steps) < min(len(outline.types), _MOST_STEPS_SOUGHT):
+    if not outline.is_adaptive and len(steps) < min(len(known), _MOST_STEPS_SOUGHT):
         find = func.instr if past.connection.dialect.name == "sqlite" else func.pg_catalog.position
         named = [find(events.c.payload, pack("step_id") + pack(step)) > 0 for step in steps]
         troubled = [~events.c.routine] * ("failure" in wanted)
