@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator_scheduler.engine import inputs
-from support.simulation import Simulation, step
+from support.simulation import Simulation, approval, step
 
 SPAWN = {"type": "spawn_task", "goal": "more"}
 TWICE = {"mode": "fixed", "max_cycles": 2}
@@ -104,3 +104,13 @@ def test_a_chain_that_spawned_runs_again_while_one_of_its_steps_stands_failed():
     simulation.feed(inputs.Start())
 
     assert simulation.play(once=1).task.status == "failed"
+
+
+def test_a_failed_task_that_is_queued_again_waits_for_none_of_its_old_approvals():
+    simulation = Simulation(approval(timeout_secs=60), workspace={"isolation": "git_worktree"})
+    simulation.feed(inputs.Fail("broken"))
+    simulation.answers_now = lambda: False
+
+    simulation.feed(inputs.Start())
+
+    assert (simulation.task.status, simulation.task.traffic.deciding) == ("pending", {})

@@ -2,7 +2,15 @@
 
 from orchestrator_scheduler.engine import gates, items
 from orchestrator_scheduler.engine.effects import Turn
-from orchestrator_scheduler.engine.state import RETIRED, UNFINISHED, Item, Position, Sheet, Task
+from orchestrator_scheduler.engine.state import (
+    RETIRED,
+    UNFINISHED,
+    Item,
+    Position,
+    Sheet,
+    Task,
+    Traffic,
+)
 
 
 def begin_again(turn: Turn, only: Item | None) -> None:
@@ -17,6 +25,7 @@ def begin_again(turn: Turn, only: Item | None) -> None:
                 gates.note_left_behind(task, item)
             turn.changed(item)
     items.take_waiting_lists(turn)
+    task.traffic = Traffic()  # The approvals that it waited for went with the failure.
     task.position = Position(
         has_started=old.has_started,
         is_set_up=old.is_set_up,
