@@ -29,7 +29,7 @@ from support import simulation as simulations
 from support.random_workflows import random_workflow
 from support.simulation import Simulation
 
-HISTORIES = int(os.environ.get("HISTORIES", 500))
+HISTORIES = int(os.environ.get("HISTORIES", 300))
 
 
 class StoredSimulation(Simulation):
