@@ -2,7 +2,15 @@
 
 from orchestrator_scheduler.engine import gates, items
 from orchestrator_scheduler.engine.effects import Turn
-from orchestrator_scheduler.engine.state import UNFINISHED, Item, Position, Sheet, Task
+from orchestrator_scheduler.engine.state import (
+    RETIRED,
+    UNFINISHED,
+    Item,
+    Position,
+    Sheet,
+    Task,
+    Traffic,
+)
 
 
 def begin_again(turn: Turn, only: Item | None) -> None:
@@ -17,6 +25,7 @@ def begin_again(turn: Turn, only: Item | None) -> None:
                 gates.note_left_behind(task, item)
             turn.changed(item)
     items.take_waiting_lists(turn)
+    task.traffic = Traffic()  # The approvals that it waited for went with the failure.
     task.position = Position(
         has_started=old.has_started,
         is_set_up=old.is_set_up,
@@ -27,7 +36,9 @@ def begin_again(turn: Turn, only: Item | None) -> None:
         worktree=old.worktree,
         sheet=_afresh(task, old.sheet),
     )
-    if task.items and task.finished_items == len(task.items):
+    # With every item gone, none is there to be reopened for a task-scoped step's failure.
+    is_owed = old.sheet.marks and all(item.status in RETIRED for item in task.items)
+    if task.items and task.finished_items == len(task.items) and not is_owed:
         task.position.cycle, task.position.segment = old.cycle, task.plan.index_of("ending")
         return
     for item in task.items:  # Cycles are counted anew, so the old ones' numbers must go.
