@@ -13,8 +13,9 @@ _MOST_HELD = 2**20  # Output that repeats a secret without end must still get th
 _CONTEXT_BYTES = 512  # More than a name and its separator can take.
 
 # What follows the pattern word. A bare value runs to white space, or in JSON to the next entry.
-# `tokenizer.py:12` is a place in a file, and no secret.
+# `tokenizer.py:12` is a place in a file, and no secret. Nor is the count `input_tokens`.
 _AFTER_PATTERN = rb"""
+    (?! (?<= put_token | max_token ) s )
     [\w-]{0,64}+ (?P<dotted> \. [\w.-]{0,64}+ )? (?P<in_json> \\?["'] )? [ \t]{0,8}+
     (?(in_json) [=:] | (?(dotted) = | [=:] ) ) [ \t]{0,64}+
     (?: \\" (?P<escaped> [^"\\\n]*+ )

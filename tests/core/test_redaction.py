@@ -13,6 +13,7 @@ EXAMPLES = {
     '{"api_key": "a \\" b", "n": 1}': '{"api_key": "[REDACTED]", "n": 1}',
     '{"text": "{\\"token\\": \\"abc\\"}"}': '{"text": "{\\"token\\": \\"[REDACTED]\\"}"}',
     '{"tokens":5,"n":1}': '{"tokens":[REDACTED],"n":1}',
+    '{"input_tokens":5} output_token=x': '{"input_tokens":5} output_token=[REDACTED]',
     "token.py:12: at test_token.py::a": "token.py:12: at test_token.py::a",
     "X-Api-Key: abc db.password.old=x": "X-Api-Key: [REDACTED] db.password.old=[REDACTED]",
     "password='a b' x": "password='[REDACTED]' x",

@@ -8,7 +8,7 @@ from orchestrator_worker import output
 
 
 def read(stdout, stderr="", exit_code=0, role=None, agent=None, secrets=()):
-    agent = None if agent is None else SimpleNamespace(needs_json=agent == "strict")
+    agent = None if agent is None else SimpleNamespace(needs_json=agent == "strict", driver=None)
     assignment = SimpleNamespace(
         agent=agent,
         role=role,

@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator_bus.operations.agents import UncordonAgent
 from orchestrator_bus.operations.branches import ContinueTask
-from orchestrator_bus.operations.tasks import ResumeTask
+from orchestrator_bus.operations.tasks import DeleteTask, ResumeTask
 from support.agents import PROVIDERS, Scripted, work
 from support.install import events, until, wait_for
 
@@ -49,6 +49,7 @@ def test_a_wait_holds_no_slot_and_outlasts_the_daemon(own_project, install, data
     task = project.create(goal="go")
     reason = waiting_for(project, task)
     assert project.run("true")["status"] == "completed"
+    assert "at its limit until" in project.cli("agent", "list").stdout
     install.ok("daemon", "stop")
     install.start("--slots=1", *database_flags)
     assert (waiting_for(project, task), len(agent.runs)) == (reason, 1)
@@ -130,3 +131,14 @@ def test_a_follow_up_continues_each_steps_session(project, provider):
     a, b, *again = agent.runs
     assert [run["resumed"][:8] for run in again] == [a["session"][:8], b["session"][:8]]
     assert [each["input_tokens"] for each in events(done, "driver_usage")] == [100, 100]
+
+
+def test_a_follow_up_keeps_its_sessions_when_the_first_task_is_deleted(project, daemon):
+    agent = Scripted(project, provider="gemini")
+    first = project.run(work(), goal="go")["task"]["id"]
+    second = project.call(ContinueTask(task=first, feedback="More."))["task_id"]
+    project.wait(second)
+    project.call(DeleteTask(task=first))
+    wait_for(lambda: not (daemon.data.path / "agents" / first).exists())
+    project.wait(project.call(ContinueTask(task=second, feedback="More."))["task_id"])
+    assert [bool(each["resumed"]) for each in agent.runs] == [False, True, True]

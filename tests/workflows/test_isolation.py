@@ -12,7 +12,7 @@ from orchestrator_bus.operations.branches import ContinueTask
 from orchestrator_bus.operations.resume import ExecuteResume, ListBoundaries, PlanResume
 from orchestrator_bus.operations.tasks import CancelTask, DeleteTask, PauseTask, ResumeTask
 from support.agents import PROVIDERS, Scripted, work
-from support.install import events, resource, until, wait_for
+from support.install import Project, events, resource, until, wait_for
 from support.repository import Repository
 from support.sandboxes import require_bubblewrap
 from support.sessions import set_flags
@@ -415,3 +415,29 @@ def test_a_kill_during_the_checkout_the_setup_or_the_commit_loses_nothing(
     assert (done["status"], repo.git("show", f"{branch}:new")) == ("completed", "once")
     assert repo.git("diff", "--name-only", "main", branch) == "new"
     assert repo.git("worktree", "list").count("\n") == 0
+
+
+def test_a_worktree_that_has_to_stay_gets_attention(project):
+    isolate(project)
+    done = project.run("git worktree lock .")
+    assert (done["status"], project.next_item()["kind"]) == ("completed", "worktree_kept")
+
+
+def test_setup_has_the_user_s_index_and_when_confined_no_credential(install, tmp_path):
+    require_bubblewrap()
+    (install.home / ".npmrc").write_text("registry=https://own.test\n//own.test/:_authToken=t0k\n")
+    install.env["PIP_INDEX_URL"] = "https://me:p4ss@own.test/simple"
+    project = Project(install.start(), "default", tmp_path / "work")
+    isolate(
+        project, setup='(echo $PIP_INDEX_URL; cat "${NPM_CONFIG_USERCONFIG:-$HOME/.npmrc}") >got'
+    )
+    project.apply(resource("ExecutionProfile", "p", mode="sandbox"))
+    first = project.run({"id": "s", "command": "tr -d = < got", "execution_profile": "p"})
+
+    task = project.call(ContinueTask(task=first["task"]["id"], feedback="More"))["task_id"]
+
+    assert b"p4ss" in first["stdout"] and b"t0k" in first["stdout"]
+    assert project.wait(task)["stdout"].split() == [
+        b"https://own.test/simple",
+        b"registryhttps://own.test",
+    ]

@@ -16,6 +16,7 @@ class AgentState(TypedDict):
     drain_requested_at: str | None
     is_healthy: bool
     diseased_until: str | None
+    limited_until: str | None  # Set while it rests at its provider's limit.
     consecutive_errors: int
 
 

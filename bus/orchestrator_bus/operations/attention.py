@@ -23,6 +23,7 @@ Kind = Literal[
     "worker_lost",
     "agent_unavailable",
     "agent_login_failed",
+    "worktree_kept",
     "low_confidence",
     "budget_threshold",
     "budget_exhausted",

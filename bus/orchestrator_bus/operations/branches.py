@@ -47,8 +47,8 @@ class ReadDiff(
     stat: bool = False
 
 
-class ReadBundle(Operation[Piece], Download, name="task.bundle", access=Access.READ_ONLY):
-    """Read an isolated task's branch as a git bundle."""
+class ReadBundle(Operation[Piece], Download, name="task.bundle", access=Access.OPERATOR):
+    """Read an isolated task's branch as a git bundle, with its whole history and nothing masked."""
 
     known: list[str] = field(default_factory=list, metadata={"max_length": 100})  # Left out.
 

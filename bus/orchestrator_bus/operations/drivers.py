@@ -53,7 +53,6 @@ class ProviderSession:
 
     id: str
     totals: Usage = field(default_factory=Usage)  # As the program last counted them.
-    owner: str = ""  # The task whose private state directory holds it.
 
 
 @dataclass
@@ -92,6 +91,7 @@ class DriverCall:
     is_sandboxed: bool = False
     is_confined: bool = False  # Our sandbox restricts its writes, so its own need not.
     session: ProviderSession | None = None  # To continue.
+    forebear: str | None = None  # The task whose sessions this one begins with.
     was_cut_short: bool = False  # An earlier run of this step may have changed files.
 
 

@@ -5,7 +5,13 @@ import time
 
 import click
 
-from orchestrator_bus.operations.agents import CordonAgent, DrainAgent, ListAgents, UncordonAgent
+from orchestrator_bus.operations.agents import (
+    AgentState,
+    CordonAgent,
+    DrainAgent,
+    ListAgents,
+    UncordonAgent,
+)
 from orchestrator_cli import output
 from orchestrator_cli.command import Group, call, connect, output_option, project_option, setting
 from orchestrator_cli.commands.session import session
@@ -14,9 +20,7 @@ _POLL_SECS = 0.1
 _COLUMNS: output.Columns = {
     "NAME": "name",
     "STATE": lambda each: each["lifecycle_state"] if each["enabled"] else "disabled",
-    "HEALTH": lambda each: (
-        "healthy" if each["is_healthy"] else f"quarantined until {each['diseased_until']}"
-    ),
+    "HEALTH": lambda each: _health(each),
     "ERRORS": "consecutive_errors",
     "IN FLIGHT": "in_flight_items",
     "CAPABILITIES": lambda each: ",".join(each["capabilities"]),
@@ -86,3 +90,9 @@ def drain(agent_name: str, project: str | None, timeout: float | None, form: str
 def _state(name: str, project: str | None) -> str:
     agents = connect().call(ListAgents(project=project))
     return next((each["lifecycle_state"] for each in agents if each["name"] == name), "deleted")
+
+
+def _health(state: AgentState) -> str:
+    if not state["is_healthy"]:
+        return f"quarantined until {state['diseased_until']}"
+    return f"at its limit until {state['limited_until']}" if state["limited_until"] else "healthy"

@@ -220,4 +220,6 @@ class ExecutionProfile(Model):
                 self.require(report, "network_allowlist", "for that network_mode")
         elif not report.is_faulty("mode"):
             for field in self.model_dump(exclude_defaults=True):
-                report.error("invalid_value", field, "is not enforced in host mode", "Remove it.")
+                report.error(
+                    "invalid_value", field, "is not enforced in host mode", "Add `mode: sandbox`."
+                )

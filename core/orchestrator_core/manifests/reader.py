@@ -78,7 +78,7 @@ def read_documents(data: bytes) -> list[tuple[Any, int]]:
         problem = f"this is not UTF-8 or UTF-16 text ({error.reason})"
         raise ParseError(problem, line, "Save the file as UTF-8.") from None
     if not found:
-        raise ParseError("the manifest holds no document", None, "Add at least one resource.")
+        raise ParseError("the file holds no document", None, "Write one, or remove the file.")
     return found
 
 

@@ -20,6 +20,10 @@ from orchestrator_worker.sandbox.watch import Confinement
 from orchestrator_worker.spills import Spills
 
 HOST_PATH_VARIABLE = "ORCHESTRATOR_HOST_PATH"
+NETWORK_VARIABLES = (
+    *("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy"),
+    *("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"),
+)
 
 _MAX_PROMPT_BYTES = 16 * 2**20
 _PROGRAMS = (".venv/bin", "node_modules/.bin")

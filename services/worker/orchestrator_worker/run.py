@@ -14,7 +14,7 @@ from orchestrator_bus.operations.sandbox import Denial
 from orchestrator_bus.operations.workers import Assignment, Ending, Exit, Progress, Result
 from orchestrator_core.redaction import hide, redact
 from orchestrator_core.runtime.service import in_background
-from orchestrator_worker import git, launch, output, ticket_duty
+from orchestrator_worker import git, installers, launch, output, ticket_duty
 from orchestrator_worker.run_log import RunLog
 from orchestrator_worker.sandbox.box import Sandbox
 from orchestrator_worker.slots import End, Pieces, Slot
@@ -127,9 +127,17 @@ class Run:
 
     def _launch(self) -> tuple[launch.Launch, str]:
         home = self._worker.home
-        return launch.prepare(
-            self.assignment, home.step_env(self.token), home.tools, self._prompt_file
-        )
+        env = home.step_env(self.token)
+        if self.assignment.role == "setup":
+            env |= {os.fsencode(k): os.fsencode(v) for k, v in self._installer_env().items()}
+        return launch.prepare(self.assignment, env, home.tools, self._prompt_file)
+
+    def _installer_env(self) -> dict[str, str]:
+        if not (profile := self.assignment.sandbox):
+            return installers.settings()
+        copies = self._worker.home.path / "installers"
+        self._reach = launch.Reach(readable=(str(copies),))
+        return installers.confined_settings(copies, profile.readable_paths)
 
     def _confine(self, sandbox: Sandbox, prepared: launch.Launch) -> launch.Launch:
         reach = self._reach._replace(readable=(*self._reach.readable, self._prompt_file))

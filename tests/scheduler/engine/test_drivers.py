@@ -128,3 +128,9 @@ def test_a_run_need_change_nothing_if_the_one_that_it_continues_may_have(event, 
     task.cut_short("implement")
 
     assert (task.assignments["implement"].watches_all_but is not None) == must_change
+
+
+def test_a_shell_agent_has_a_start_and_a_finish():
+    task = Simulation(work()).play(work=3)
+    assert task.each("driver_started", "session_available") == [False]
+    assert task.each("driver_finished", "outcome") == ["failed"]

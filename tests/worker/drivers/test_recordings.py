@@ -59,7 +59,7 @@ def replay(name):
     earlier = replay(f"{provider}-tool")[1].session if name.endswith("resume") else None
     program = PROGRAMS[provider](DriverCall(provider, provider, session=earlier))
     events = [*(event for line in lines(name) for event in program.read(line)), *program.flush()]
-    return program, program.conclude(OUTCOMES[name][0], "", "task")[0], events
+    return program, program.conclude(OUTCOMES[name][0], "")[0], events
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in RECORDINGS.iterdir()))
@@ -122,7 +122,7 @@ def test_a_limit_comes_with_its_end():
 
 
 def test_a_result_does_not_excuse_a_failing_exit():
-    assert replay("codex-tool")[0].conclude(1, "it crashed\n", "task")[1] == "it crashed"
+    assert replay("codex-tool")[0].conclude(1, "it crashed\n")[1] == "it crashed"
 
 
 def test_a_run_of_the_tests_is_logged_as_its_exit_code_and_the_end_of_its_output():
@@ -140,4 +140,4 @@ def test_a_run_of_the_tests_is_logged_as_its_exit_code_and_the_end_of_its_output
 def test_a_tool_that_gemini_was_not_given_counts_as_denied(tool, is_denied):
     program, words = replay("gemini-tool")[0], f'Tool "{tool}" not found. Did you mean "replace"?'
     list(program.read({"type": "tool_result", "tool_id": "1", "status": "error", "output": words}))
-    assert program.conclude(0, "", "task")[0].denied_tools == [tool] * is_denied
+    assert program.conclude(0, "")[0].denied_tools == [tool] * is_denied

@@ -22,7 +22,7 @@ ODD = [
 
 
 def begun(provider, state):
-    earlier = ProviderSession(SESSION, Usage(100, 20), "task")
+    earlier = ProviderSession(SESSION, Usage(100, 20))
     program = PROGRAMS[provider](DriverCall(provider, provider, session=earlier))
     list(program.start(SESSION))
     file = state / FILES[provider]

@@ -191,3 +191,14 @@ def test_an_isolated_task_commits_to_its_branch_with_its_own_python(project, che
         "a",
     ]
     assert checkout.git("diff", "--name-only", "main", branch).split() == ["a", "later"]
+
+
+def test_a_conflict_that_it_leaves_is_not_committed(project, checkout):
+    project.apply(resource("Workspace", "default", work_dir=".", isolation="git_worktree"))
+    command = """git switch -qc other; echo x > a; git commit -qam X; git switch -q -
+        echo y > a; git commit -qam Y; git merge other; true"""
+
+    task = project.run(caged(project, command, **writable(".")))["task"]
+
+    assert (task["status"], checkout.git("show", f"{task['branch']}:a")) == ("failed", "y")
+    assert "has an unresolved conflict" in task["reason"]

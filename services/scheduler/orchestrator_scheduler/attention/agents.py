@@ -1,4 +1,4 @@
-"""`agent_unavailable`: one item for a quarantined agent that steps wait for, until it is back."""
+"""`agent_unavailable`: one item for an ailing agent that steps wait for, until it is back."""
 
 import math
 
@@ -12,6 +12,8 @@ from orchestrator_scheduler.attention.tables import items
 from orchestrator_scheduler.engine.concerns import attention_id
 from orchestrator_scheduler.resources.catalog import Catalog
 from orchestrator_scheduler.workers.roster import Key, Roster
+
+_CLEARED = "condition_cleared"
 
 
 class AgentWatch:
@@ -36,20 +38,23 @@ class AgentWatch:
         self.look_at = math.inf
         for key in self._watched | self._missed:
             health = self._roster.record(*key).health
-            if health.diseased_until and health.is_quarantined(now):
-                self.look_at = min(self.look_at, health.diseased_until)
+            until = health.diseased_until if health.is_quarantined(now) else None
+            if until or health.is_stuck:
+                self.look_at = min(self.look_at, until or math.inf)
                 if key not in self._watched:
-                    self._open(self._item(connection, key), health.diseased_until, now)
+                    self._open(self._item(connection, key), until, now)
                     self._watched.add(key)
             elif key in self._watched:
                 self._watched.remove(key)
                 if (item := self._item(connection, key)).version and item.state != "resolved":
-                    self._feed.resolve(item, "condition_cleared", now)
+                    self._feed.resolve(item, _CLEARED, now)
         self._missed.clear()
 
-    def _open(self, item: AttentionItem, until: float, now: float) -> None:
-        summary = f"Agent '{item.agent}' is quarantined until {format_time(until)}"
-        if summary != item.summary:  # Or it is the quarantine that someone has acknowledged.
+    def _open(self, item: AttentionItem, until: float | None, now: float) -> None:
+        trouble = f"is quarantined until {format_time(until)}"
+        summary = f"Agent '{item.agent}' {trouble if until else 'is at a limit again and again'}"
+        has_recurred = not until and item.resolution and item.resolution["reason"] == _CLEARED
+        if summary != item.summary or has_recurred:  # Or someone has acknowledged it.
             item.summary = summary
             self._feed.change(item, item.next_occurrence, now)
 

@@ -54,11 +54,15 @@ KINDS: dict[Kind, About] = {
         ("resume_task",),
     ),
     "agent_unavailable": About(
-        "An agent is quarantined, and steps wait for it",
+        "An agent cannot work, and steps wait for it",
         "Repair it, then run `orchestrator agent uncordon` with its name.",
     ),
     "agent_login_failed": About(
         "An agent cannot log in", "Repair its login, then resume its tasks.", ("resume_tasks",)
+    ),
+    "worktree_kept": About(
+        "A worktree has work that is not on its branch",
+        "See why in the task's timeline, save what you need, and remove the worktree.",
     ),
     "low_confidence": About(
         "An agent is unsure of its work", "Review what it did.", severity="attention"

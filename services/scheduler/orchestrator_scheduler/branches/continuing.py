@@ -40,6 +40,7 @@ async def continue_task(scheduler: Scheduler, call: Call, request: ContinueTask)
             # Should the branch be gone, it has been merged or thrown away.
             base = None if newest.position.worktree else plan.base
             plan = replace(plan, line=parent.line, branch=newest.branch, base=base)
+        plan = replace(plan, forebear=newest.id)
         name = row.name.removesuffix(_SUFFIX) + _SUFFIX
         draft = planning.Draft(name, row.project, row.workspace, row.workflow, plan)
         task = create.add(scheduler, batch, draft, (parent.id, SPAWN_REASON))

@@ -41,7 +41,7 @@ def assign(task: Task, run: Run, chosen: Candidate | None, runner: RunnerPolicy)
         variables=variables,
         spills=spills,
         agent=call,
-        role=step.role,
+        role="setup" if job.kind == "set_up" else step.role,
         keeps_output=job.kind == "probe" or (is_step and _keeps_output(task, step)),
         extractions=[
             Extraction(each.var, "stderr" if each.source == "stderr" else "stdout", each.json_path)

@@ -52,6 +52,7 @@ def call_for(task: Task, run: Run, agent: Agent) -> DriverCall:
         is_sandboxed=sandbox is not None,
         is_confined=sandbox is not None and sandbox.fs_mode != "inherit",
         session=kept.session if kept else None,
+        forebear=task.plan.forebear,
         was_cut_short=run.lane.job.data.get("was_begun", False),
     )
 
@@ -59,6 +60,10 @@ def call_for(task: Task, run: Run, agent: Agent) -> DriverCall:
 def begin(task: Task, run: Run, agent: Agent) -> None:
     tools.begin(task, run)
     run.lane.job.data |= {"heard": 0, "permissions": {}, "on_limit": agent.on_usage_limit}
+
+
+def note_shell_started(turn: Turn, run: Run) -> None:
+    _emit(turn, "driver_started", run, session_available=False)
 
 
 def hear(turn: Turn, run: Run, given: Narrated) -> None:
@@ -89,6 +94,8 @@ def end(turn: Turn, run: Run, result: Result) -> Result:
         if report.reason == "session_not_found":
             remedy = "Plan the resume again with --mode restart_from_boundary"
             result = replace(result, error=f"{result.error}. {remedy}")
+    elif run.worker:
+        _report(turn, run, result, DriverEnd())
     if result.exit_code != Exit.INTERRUPTED:
         sessions.release(turn.task, run)
         budgets.end_attempt(run)

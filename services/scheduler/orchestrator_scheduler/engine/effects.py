@@ -58,7 +58,7 @@ class Effects:
     limited: list[tuple[Run, DriverEnd]] = field(default_factory=list)  # Their agents must rest,
     locked_out: list[tuple[Run, DriverEnd]] = field(default_factory=list)  # or need a login.
     concerns: list[Concern | Relief] = field(default_factory=list)
-    quarantined: tuple[str, ...] = ()  # The agents for lack of which a step waits.
+    ailing: tuple[str, ...] = ()  # The agents for lack of which a step waits.
     errands: list[tuple[int, Errand]] = field(default_factory=list)  # Give each an Answer.
     lacks_agent: Need | None = None  # Give a Tick when such an agent may have come free.
     lacks_funds: bool = False  # Give a Tick when one of the task's accounts has changed.

@@ -10,6 +10,7 @@ from orchestrator_core.manifests.workspace import Workspace
 
 _INFRASTRUCTURE = (Exit.SIGNALLED, Exit.NOT_STARTED, Exit.TIMED_OUT, Exit.STALLED)
 _FIRST_REST_SECS = 30
+_MANY_LIMITS = 6
 _LONGEST_REST_SECS = 3600
 _LATEST_RESET_SECS = 32 * 86_400
 
@@ -35,6 +36,11 @@ class Health:
 
     def is_limited(self, now: float) -> bool:
         return now < self.limited_until
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether it has met so many limits in a row that this may not pass by itself."""
+        return self.limits >= _MANY_LIMITS
 
     def note_limit(self, report: DriverEnd, now: float) -> None:
         """Rest until the provider's reset, or else for twice as long as the last time."""

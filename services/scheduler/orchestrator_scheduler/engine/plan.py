@@ -62,6 +62,7 @@ class Plan:
     line: str | None = None  # The first of those that share its directory.
     branch: str | None = None
     feedback: str = ""
+    forebear: str | None = None  # The task that it resumes or follows up.
 
     @cached_property
     def segments(self) -> list[Segment]:

@@ -53,7 +53,7 @@ def choose(
         return None
     reasons = "; ".join(each.reason for each in shortages[:5])
     until = min((each.until for each in shortages if each.until), default=None)
-    ill = tuple(name for each in shortages for name in each.quarantined)
+    ill = tuple(name for each in shortages for name in each.ailing)
     return Shortage(f"an agent with the capability '{capability}' ({reasons})", until, ill)
 
 
@@ -95,7 +95,8 @@ def _shortage(
         return Shortage(f"{each.name} is quarantined {remedy}", until, (each.name,))
     if record.health.is_limited(now):
         until = record.health.limited_until
-        return Shortage(f"{each.name} is at its provider's limit until {format_time(until)}", until)
+        reason = f"{each.name} is at its provider's limit until {format_time(until)}"
+        return Shortage(reason, until, (each.name,) * record.health.is_stuck)
     if limit and each.in_flight >= limit:
         return Shortage(f"{each.name} is at its max_concurrent of {limit}")
     return None

@@ -35,7 +35,7 @@ def start(turn: Turn, offer: Offer) -> Result | None:
         if isinstance(found, Shortage):
             traffic.unstaffed.setdefault(need, deque()).appendleft(lane)
             traffic.shortages[need], turn.effects.lacks_agent = found, need
-            turn.effects.quarantined = found.quarantined
+            turn.effects.ailing = found.ailing
             return None
         chosen = found
         _try_next(traffic, need)
@@ -63,6 +63,8 @@ def start(turn: Turn, offer: Offer) -> Result | None:
         return Result(run.id, "exited", int(Exit.NOT_STARTED), error)
     run.worker, run.incarnation = offer.worker, offer.incarnation
     turn.effects.start.append(assignment)
+    if chosen and not chosen.agent.driver.is_model:
+        drivers.note_shell_started(turn, run)
     return None
 
 

@@ -265,7 +265,7 @@ class Shortage(NamedTuple):
 
     reason: str
     until: float | None = None
-    quarantined: tuple[str, ...] = ()
+    ailing: tuple[str, ...] = ()  # The agents that a person should look at.
 
 
 Need = tuple[str, str | None]  # A capability, and the one agent that may provide it.

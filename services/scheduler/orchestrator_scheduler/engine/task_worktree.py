@@ -4,11 +4,13 @@ The worktree is opened each time that the task is admitted, since it may have go
 work is committed before the verdict, and whenever something is about to read the branch.
 """
 
+from orchestrator_bus.errors import Code
 from orchestrator_bus.operations.branches import CloseTaskWorktree, OpenTaskWorktree
 from orchestrator_bus.operations.workspaces import CommitWorktree, Worktree
 from orchestrator_core.manifests.step import Step
 from orchestrator_core.templates import names_in
 from orchestrator_scheduler.engine import lifecycle
+from orchestrator_scheduler.engine.concerns import Concern
 from orchestrator_scheduler.engine.effects import Turn
 from orchestrator_scheduler.engine.inputs import Answer
 from orchestrator_scheduler.engine.state import Item, Job, Lane, Task
@@ -44,8 +46,9 @@ def note_opened(turn: Turn, lane: Lane, answer: Answer) -> None:
     about = {"branch": worktree.branch, "base_commit": worktree.base}
     turn.emit("worktree_opened", worktree_path=worktree.path, **about)
     if answer.reply["is_new"] and task.segment.stage != "setup":
-        lost = "was removed while the task was stopped, with whatever was not committed"
-        lifecycle.fail(turn, f"the worktree {worktree.path} {lost}")
+        gone = "was removed while the task was stopped, by hand or as a later task there ended"
+        again = "A resume begins again from what its branch has"
+        lifecycle.fail(turn, f"the worktree {worktree.path} {gone}. {again}")
 
 
 def commit_jobs(task: Task, item: Item | None = None) -> list[Job]:
@@ -94,6 +97,8 @@ def note_closed(turn: Turn, lane: Lane, answer: Answer) -> None:
     turn.task.position.has_worktrees = False
     if answer.error:
         turn.emit("worktree_kept", error=answer.error)
+        if not answer.error.startswith(f"[{Code.RESOURCE_IN_USE}] task "):  # A successor has it.
+            turn.concern(Concern("worktree_kept", "The task has ended, and its worktree was kept"))
     else:
         turn.emit("worktree_removed")
 

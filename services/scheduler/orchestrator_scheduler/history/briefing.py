@@ -41,6 +41,12 @@ _NOTES = {
     "open_questions": "open_questions",
     "questions": "open_questions",
 }
+_PAUSES = {  # By the reason of a pause, what must come before going on.
+    "recovery": "Check whether the step that lost its worker is safe to run again.",
+    "login": "Repair the agent's login.",
+    "budget_exhausted": "Raise the budget, which is used up.",
+    "daily_budget_exhausted": "Wait for room in the daily budget, or raise it.",
+}
 
 
 def brief(events: Iterable[PastEvent], outline: Outline, redact: Redact) -> Briefing:
@@ -54,6 +60,7 @@ class _Review:
     def __init__(self, outline: Outline, redact: Redact) -> None:
         self._outline, self._redact = outline, redact
         self._state = State(status="created", cycle=0)
+        self._paused_for = ""
         self._success: PastEvent | None = None
         self._step_failure: PastEvent | None = None
         self._other_failure: PastEvent | None = None
@@ -70,6 +77,8 @@ class _Review:
             state["status"] = "running"
         if kind == "cycle_started":
             state["cycle"] = payload["cycle"]
+        elif kind == "task_paused":
+            self._paused_for = payload["reason"]
         elif kind in FINISHES:
             self._take_finish(event)
         elif kind in ("approval_requested", "agent_question"):
@@ -152,6 +161,8 @@ class _Review:
         if status == "failed":
             return ["Review the failure.", "Preview a resume before running anything again."]
         waits = ["Answer the open questions."] if self._asked else []
+        if status == "paused" and self._paused_for in _PAUSES:
+            waits.append(_PAUSES[self._paused_for])
         return [*waits, "Continue the task from its current state."]
 
     def _text(self, text: str) -> str:

@@ -1,6 +1,7 @@
 """The timeline's entries, each made from one event or from a step's start and end."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -191,6 +192,8 @@ def _pair(key: str, value: Any) -> str:
 
 
 def _flat(value: Any) -> str:
+    if isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False)
     if isinstance(value, list):
         return " ".join(map(str, value[:20]))
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -74,7 +74,9 @@ def input_for(task: Task, place: Place, mode: Mode) -> inputs.Input:
 def child_plan(parent: Task, place: Place, plan_id: str) -> Plan:
     ids = {"resume_plan_id": plan_id, "resume_boundary_id": boundaries.id_of(parent, place)}
     variables = parent.plan.variables | ids
-    return replace(parent.plan, variables=variables, line=parent.line, branch=parent.branch)
+    return replace(
+        parent.plan, variables=variables, line=parent.line, branch=parent.branch, forebear=parent.id
+    )
 
 
 async def preview(

@@ -129,8 +129,8 @@ class Board:
             self._inbox.logins.note(task.project, effects)
             if effects.metered or effects.lacks_funds:
                 self._books.note(task, effects)
-            if effects.quarantined:
-                self._inbox.agents.note_missed(task.project, effects.quarantined)
+            if effects.ailing:
+                self._inbox.agents.note_missed(task.project, effects.ailing)
         except OrchestratorError:
             raise
         except Exception as error:

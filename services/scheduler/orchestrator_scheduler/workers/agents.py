@@ -72,7 +72,8 @@ def agent_states(scheduler: Scheduler, project: str) -> list[AgentState]:
     for name, agent in sorted(scheduler.catalog.specs(project, Agent).items()):
         record, in_flight = roster.record(project, name), roster.in_flight[project, name]
         is_drained = record.lifecycle == "draining" and not in_flight
-        is_ill = record.health.is_quarantined(now)
+        health = record.health
+        is_ill = health.is_quarantined(now)
         states.append(
             AgentState(
                 name=name,
@@ -82,8 +83,9 @@ def agent_states(scheduler: Scheduler, project: str) -> list[AgentState]:
                 capabilities=agent.capabilities,
                 drain_requested_at=format_time(record.drain_requested_at),
                 is_healthy=not is_ill,
-                diseased_until=format_time(record.health.diseased_until if is_ill else None),
-                consecutive_errors=record.health.consecutive_errors,
+                diseased_until=format_time(health.diseased_until if is_ill else None),
+                limited_until=format_time(health.limited_until if health.is_limited(now) else None),
+                consecutive_errors=health.consecutive_errors,
             )
         )
     return states

@@ -98,19 +98,19 @@ class Program:
         """Why it failed, for a program whose lines do not say."""
         return None
 
-    def conclude(self, exit_code: int, stderr: str, owner: str) -> tuple[DriverEnd, str | None]:
+    def conclude(self, exit_code: int, stderr: str) -> tuple[DriverEnd, str | None]:
         """The second is the program's own words for a failure."""
-        end = DriverEnd(None, self.retry_at, self.session(owner), self.usage, self.denied_tools)
+        end = DriverEnd(None, self.retry_at, self.session(), self.usage, self.denied_tools)
         if self.has_result and not self.failure and not exit_code:
             return end, None
         reason, words = self.failure or ("error" if self.has_result else "no_result", "")
         end.reason = self.diagnose(exit_code, stderr) or reason
         return end, words or "\n".join(stderr.strip().splitlines()[-3:])
 
-    def session(self, owner: str) -> ProviderSession | None:
+    def session(self) -> ProviderSession | None:
         if not self.session_id:
             return None
-        return ProviderSession(self.session_id, self.totals or self._totals_before(), owner)
+        return ProviderSession(self.session_id, self.totals or self._totals_before())
 
     def start(self, session_id: str) -> Iterator[DriverEvent]:
         if not self.session_id:

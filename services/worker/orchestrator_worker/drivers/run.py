@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from orchestrator_bus.operations.drivers import DriverEnd, DriverEvent, Reason
+from orchestrator_bus.operations.drivers import DriverEnd, DriverEvent, Reason, Usage
 from orchestrator_bus.operations.workers import Assignment, Progress, Result, Stream
 from orchestrator_core.runtime.service import in_background
 from orchestrator_worker import json_text, launch, relay
@@ -51,9 +51,7 @@ class DriverRun(Run):
         self._program = stage.program
         self._lines: dict[Stream, Lines] = {"stdout": Lines(), "stderr": Lines()}
         self._stdin: Stdin | None = None
-        self._narrator = Narrator(
-            assignment.run, worker.link, partial(stage.program.session, stage.owner)
-        )
+        self._narrator = Narrator(assignment.run, worker.link, stage.program.session)
         self._permissions = Permissions(
             self._narrator, partial(relay.call, worker.link, self), self._reply
         )
@@ -153,9 +151,9 @@ class DriverRun(Run):
     def _conclude(self, result: Result) -> None:
         program, stage = self._program, self._stage
         if not self._pid:
-            result.driver = DriverEnd(program.failure[0]) if program.failure else None
+            result.driver = DriverEnd(program.failure and program.failure[0], usage=Usage(0, 0, 0))
             return
-        end, words = program.conclude(result.exit_code, self._tails["stderr"].text(), stage.owner)
+        end, words = program.conclude(result.exit_code, self._tails["stderr"].text())
         end.has_stale_login = end.reason == "auth" and stage.has_stale_login
         end.denied_tools = [stage.mask(name, 200) for name in dict.fromkeys(end.denied_tools)][:50]
         result.driver = end

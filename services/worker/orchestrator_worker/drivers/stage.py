@@ -22,10 +22,7 @@ from orchestrator_worker.home import Home
 from orchestrator_worker.launch import CannotStart, Launch, Mount, Reach
 from orchestrator_worker.spills import Spills
 
-_PASSED_ON = (
-    *("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy"),
-    *("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "GOOGLE_CLOUD_PROJECT"),
-)
+_PASSED_ON = (*launch.NETWORK_VARIABLES, "GOOGLE_CLOUD_PROJECT")
 _CUT_SHORT = """
 
 An earlier attempt at this was cut short, and may have changed files. \
@@ -38,7 +35,6 @@ class Stage:
         self._assignment, self._agent, self._home = assignment, assignment.agent, home
         self.call = call = assignment.agent.driver
         self.program = programs.PROGRAMS[call.provider](call)
-        self.owner = call.session.owner if call.session else assignment.task
         self.files = home.path / assignment.run
         self.prompt = ""
         self.hidden = [call.session.id] if call.session else []  # Besides the run's secrets.
@@ -134,10 +130,22 @@ class Stage:
             return own, own
         # What a sandboxed run leaves in its settings must not reach a run on the host.
         name = self.call.provider + "-sandboxed" * self.call.is_sandboxed
-        private = self._home.agent_state(self.owner) / name
+        private = self._task_state() / name
         private.mkdir(mode=0o700, parents=True, exist_ok=True)
         env[program.state_variable] = str(private)
         return private, own
+
+    def _task_state(self) -> Path:
+        """It begins as a copy, so that each task's sessions change and go with that task alone."""
+        state, forebear = self._home.agent_state(self._assignment.task), self.call.forebear
+        if forebear and not state.exists():
+            copy = state.with_name(f"{state.name}.{self._assignment.run}")
+            with suppress(OSError):  # A session that is then missing is dealt with as any other.
+                shutil.copytree(self._home.agent_state(forebear), copy, symlinks=True)
+            with suppress(OSError):  # A run beside this one was first.
+                copy.rename(state)
+            shutil.rmtree(copy, ignore_errors=True)
+        return state
 
     def _has_key(self, env: dict[str, str]) -> bool:
         return any(name in env for name in self.program.keys)

@@ -81,21 +81,35 @@ def take_back(checkout: Checkout, own: Path, loan: Loan) -> list[str]:
     staged, earlier = (
         theirs.with_env(GIT_INDEX_FILE=str(each)).ask("write-tree") for each in (index, before)
     )
+    unmerged = not staged and theirs.with_env(GIT_INDEX_FILE=str(index)).ask("ls-files", "-u")
     ends = [each for each in ends[:_MOST_KEPT] if theirs.commit_of(each) == each]
     is_unchanged = tip == loan.tip and staged in (None, earlier)
-    if is_unchanged and not ends:
+    if is_unchanged and not ends and not unmerged:
         return []
     staged = staged if staged and index.is_file() else tip
-    with tempfile.TemporaryFile(dir=own.parent) as pack:
-        wanted = "".join(f"{each}\n" for each in (tip, staged, *ends, f"^{loan.tip}"))
-        theirs.run_into(pack, "pack-objects", "--revs", "--stdout", "--quiet", stdin=wanted)
-        git.run("unpack-objects", "-q", "--strict", stdin=os.fsdecode(pack.read()))
+    _take_objects(git, theirs, own, [tip, staged, *ends, f"^{loan.tip}"])
     with git.locked(git.git_dir) as git:
         # If a step beside it has committed first, its files stay for the next commit to take.
         if not is_unchanged and git.commit_of(loan.branch) == loan.tip:
             git.run("update-ref", "-m", "sandboxed step", loan.branch, tip, loan.tip)
             git.run("read-tree", "--reset", staged)
+        if unmerged:  # So that our commit refuses it, as it would after a step on the host.
+            _take_conflicts(git, theirs, own, unmerged)
         return [_keep(git, loan, each) for each in ends if _is_on_no_branch(git, each)]
+
+
+def _take_conflicts(git: Repository, theirs: Repository, own: Path, unmerged: str) -> None:
+    entries = [line.partition("\t") for line in unmerged.split("\n")]
+    _take_objects(git, theirs, own, [about.split()[1] for about, _, _ in entries])
+    removals = (f"0 {'0' * len(about.split()[1])}\t{path}\n" for about, _, path in entries)
+    git.run("update-index", "--index-info", stdin=f"{''.join(removals)}{unmerged}\n")
+
+
+def _take_objects(git: Repository, theirs: Repository, own: Path, revisions: list[str]) -> None:
+    with tempfile.TemporaryFile(dir=own.parent) as pack:
+        wanted = "".join(f"{each}\n" for each in revisions)
+        theirs.run_into(pack, "pack-objects", "--revs", "--stdout", "--quiet", stdin=wanted)
+        git.run("unpack-objects", "-q", "--strict", stdin=os.fsdecode(pack.read()))
 
 
 def _is_on_no_branch(git: Repository, commit: str) -> bool:
