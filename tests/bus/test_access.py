@@ -24,7 +24,7 @@ FOR_CLIENTS = {n: o.declaration for n, o in DECLARED.items() if o.declaration.ac
 # Any other mutation needs `operator`, and any other read `read_only`.
 EXCEPTIONS = {
     Access.ADMIN: ["secret_key.rotate", "secret_key.revoke", "secret_key.bootstrap"],
-    Access.OPERATOR: ["daemon.debug", "event.preview_cleanup", "session.heartbeat"],
+    Access.OPERATOR: ["daemon.debug", "event.preview_cleanup", "session.heartbeat", "task.bundle"],
     Access.READ_ONLY: ["session.reader_*"],
 }
 TARGETS = {

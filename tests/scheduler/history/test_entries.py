@@ -52,7 +52,7 @@ def test_a_step_is_one_entry_and_its_failure_another():
 
 def test_a_step_keeps_its_id_when_it_finishes():
     task = Recording(step("work", command=None))
-    running = task.timeline()[-1]
+    [running] = (each for each in task.timeline() if each["category"] == "step")
     task.finish("work", notes={"artifacts": ['{"kind":"analysis"}']})
     [finished] = (each for each in task.timeline() if each["id"] == running["id"])
 

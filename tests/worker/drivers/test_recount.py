@@ -38,7 +38,7 @@ def test_codex_is_billed_what_its_totals_have_gained(tmp_path):
     program, file = begun("codex", tmp_path)
     file.write_text("\n".join([totals(100, 20), totals(300, 25), totals(1100, 70), *ODD]))
     program.recount(tmp_path)
-    assert (program.usage, program.session("task").totals) == (Usage(1000, 50), Usage(1100, 70))
+    assert (program.usage, program.session().totals) == (Usage(1000, 50), Usage(1100, 70))
 
 
 def test_gemini_is_billed_once_for_each_reply_of_this_run(tmp_path):
