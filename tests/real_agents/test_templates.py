@@ -36,4 +36,4 @@ def test_fix_tests_works_with_the_users_own_login(install, agent):
     task = install.json("run", "-f", "orchestrator.yaml", cwd=shop.path)
 
     assert shop.git("diff", "--name-only", "HEAD", task["branch"]) == "fixed"
-    assert '"success":true' in install.ok("task", "logs", task["id"]).replace("\\", "")
+    assert "run_tests: {}\n  exit code 0" in install.ok("task", "logs", task["id"])

@@ -176,11 +176,12 @@ def outcome_of(finish: PastEvent) -> str:
 def details_of(event: PastEvent) -> str:
     """A payload on one line, so that an event of a new type needs no wording of its own."""
     payload = event.payload
+    unsaid = {*_UNSAID, *_SAID_FIRST, *(["agent_id"] if event.step else [])}  # Its title has that.
     said = [str(payload[key]) for key in _SAID_FIRST if payload.get(key)]
     said += [
         _pair(key, value)
         for key, value in payload.items()
-        if key not in _UNSAID and key not in _SAID_FIRST and value not in (None, "", [])
+        if key not in unsaid and value not in (None, "", [])
     ]
     return ", ".join(said)
 

@@ -23,6 +23,7 @@ from orchestrator_worker.launch import CannotStart, Launch, Mount, Reach
 from orchestrator_worker.spills import Spills
 
 _PASSED_ON = (*launch.NETWORK_VARIABLES, "GOOGLE_CLOUD_PROJECT")
+_INDEXES = shutil.ignore_patterns("*.sqlite*")  # Codex's hold absolute paths, and it remakes them.
 _CUT_SHORT = """
 
 An earlier attempt at this was cut short, and may have changed files. \
@@ -141,7 +142,9 @@ class Stage:
         if forebear and not state.exists():
             copy = state.with_name(f"{state.name}.{self._assignment.run}")
             with suppress(OSError):  # A session that is then missing is dealt with as any other.
-                shutil.copytree(self._home.agent_state(forebear), copy, symlinks=True)
+                shutil.copytree(
+                    self._home.agent_state(forebear), copy, symlinks=True, ignore=_INDEXES
+                )
             with suppress(OSError):  # A run beside this one was first.
                 copy.rename(state)
             shutil.rmtree(copy, ignore_errors=True)
