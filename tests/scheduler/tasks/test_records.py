@@ -29,7 +29,7 @@ from support import simulation as simulations
 from support.random_workflows import random_workflow
 from support.simulation import Simulation
 
-HISTORIES = int(os.environ.get("HISTORIES", 300))
+HISTORIES = int(os.environ.get("HISTORIES", 500))
 
 
 class StoredSimulation(Simulation):
@@ -351,6 +351,7 @@ def play(rng, simulation):
     raise AssertionError("the task never ended")
 
 
+@pytest.mark.timeout(600)
 def test_no_history_breaks_the_engine_s_promises(tmp_path, database_url, monkeypatch):
     data_dir = DataDir(tmp_path)
     data_dir.create()

@@ -88,3 +88,11 @@ def test_an_allowlist_that_cannot_work_is_refused(project, fields):
     [(code, _)] = problems(project, resource("ExecutionProfile", "a", mode="sandbox", **fields))
 
     assert code == "invalid_value"
+
+
+def test_with_no_network_no_name_resolves(project):
+    probe = f"{PROBE} dns-resolve --host nowhere.invalid --port 443"
+
+    details = project.run(caged(project, probe, network_mode="deny"))
+
+    assert denial(details) == ("sandbox_network_blocked", "network_blocked")
