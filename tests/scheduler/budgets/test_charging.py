@@ -39,7 +39,7 @@ def test_an_interrupted_run_is_counted(project):
     assert (bill(paused["task"]), paused["budgets"][0]["cost_usd"]) == ((0.85, 100, 20), 0.85)
     shown = project.install.ok("task", "info", task, "-o", "table")
     assert f"{task}  $0.85  $5.00     120     -\n" in shown
-    assert "100 input tokens, 20 output tokens" in project.install.ok("task", "timeline", task)
+    assert "input_tokens=100, output_tokens=20" in project.install.ok("task", "timeline", task)
 
 
 def test_the_run_of_a_deleted_task_counts_for_the_day(project):

@@ -179,17 +179,11 @@ def details_of(event: PastEvent) -> str:
     unsaid = {*_UNSAID, *_SAID_FIRST, *(["agent_id"] if event.step else [])}  # Its title has that.
     said = [str(payload[key]) for key in _SAID_FIRST if payload.get(key)]
     said += [
-        _pair(key, value)
+        f"{key}={_flat(value)}"
         for key, value in payload.items()
         if key not in unsaid and value not in (None, "", [])
     ]
     return ", ".join(said)
-
-
-def _pair(key: str, value: Any) -> str:
-    if key.endswith("tokens") and isinstance(value, int):  # `tokens=` would be taken for a secret.
-        return f"{value:,} {key.replace('_', ' ')}"
-    return f"{key}={_flat(value)}"
 
 
 def _flat(value: Any) -> str:

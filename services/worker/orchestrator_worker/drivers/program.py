@@ -1,6 +1,7 @@
 """What the three agent programs have in common."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -49,7 +50,7 @@ class SessionGone(Exception):
     pass
 
 
-class Program:
+class Program(ABC):
     title: ClassVar[str]
     package: ClassVar[str]  # At npm.
     oldest: ClassVar[tuple[int, ...]]  # The version that was tested.
@@ -77,15 +78,15 @@ class Program:
     def own_state(self, variable: str | None, home: Path) -> Path:
         return Path(variable) if variable else home.expanduser() / self.state_name
 
-    def arguments(self, setting: Setting) -> list[str]:
-        raise NotImplementedError
+    @abstractmethod
+    def arguments(self, setting: Setting) -> list[str]: ...
 
     def first_input(self, prompt: str) -> str:
         return prompt
 
+    @abstractmethod
     def read(self, line: Line) -> Iterator[DriverEvent]:
         """It may raise for a line of another shape, which is then passed over."""
-        raise NotImplementedError
 
     def flush(self) -> Iterator[DriverEvent]:
         """What is still held back when the output ends."""
@@ -93,6 +94,7 @@ class Program:
 
     def recount(self, state: Path) -> None:
         """Learn from the session's file what a run used that ended without saying so."""
+        return  # Not every program's file says.
 
     def diagnose(self, exit_code: int, stderr: str) -> Reason | None:
         """Why it failed, for a program whose lines do not say."""
